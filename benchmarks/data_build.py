@@ -27,7 +27,7 @@ def relational(name: str, reference: Path) -> None:
         # Only now, since a child's peak memory starts at its parent's.
         from data_profile import profile
 
-        from demogen.datasets_scripts.importer import import_dataset
+        from demogen.datasets_scripts.importing.importer import import_dataset
         from demogen.datasets_scripts.storage import open_dataset
 
         data, original = open_dataset(folder), import_dataset(reference, Path(scratch) / "reference")

@@ -58,7 +58,7 @@ def as_original(row: dict[str, Any]) -> str:
 def write_original(path: Path) -> int:
     """Repeat a small build's splits, in proportion, until the file is large enough. Returns the count."""
     from demogen.datasets_scripts.builder import build_dataset
-    from demogen.datasets_scripts.original import SPLITS
+    from demogen.datasets_scripts.importing.original import SPLITS
 
     dataset = build_dataset("gscan", path.with_name("built"), fraction=0.01)
     texts = {name: ",\n".join(map(as_original, dataset.rows(split))) for name, split in SPLITS.items()}

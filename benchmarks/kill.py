@@ -39,7 +39,7 @@ ENDS_OF_STAGES = {
 
 def run_quietly(out: Path) -> None:
     from demogen import cli
-    from demogen.datasets_scripts import support_sets
+    from demogen.datasets_scripts.strategies import support_sets
 
     support_sets.QUERIES_IN_SHARD = 32  # so that so short a run has shards to be killed between
     log = os.open(out.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)

@@ -41,10 +41,10 @@ def timed(figures: dict[str, Any], name: str, queries: int = 0) -> Iterator[None
 def measure(method: Any, source: str) -> dict[str, Any]:
     # Imported here, after `main` has set the number of threads.
     from demogen.datasets_scripts.storage import open_dataset
-    from demogen.datasets_scripts.strategies_examples import read_examples
-    from demogen.datasets_scripts.vocabulary import learn_processor
+    from demogen.datasets_scripts.storage.vocabulary import learn_processor
+    from demogen.datasets_scripts.strategies.examples import read_examples
+    from modeling_demogen.configuration_demogen import RetrievalSettings
     from modeling_demogen.retrieval import Retriever
-    from modeling_demogen.retrieval_settings import RetrievalSettings
 
     data, settings = open_dataset(source), RetrievalSettings()
     processor = learn_processor(data, 16)

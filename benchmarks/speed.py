@@ -18,16 +18,15 @@ from measure import ROOT, record
 from torch.utils.flop_counter import FlopCounterMode
 
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.presets import cpu
+from demogen.recipe.presets import cpu
 from demogen.train.batches import BatchOrder
 from demogen.train.icl import TARGET_TOKEN_COST
 from demogen.train.loop import Stage, train
 from demogen.train.settings import Runtime
 from modeling_demogen import DemoGenModel, InContextModel
 from modeling_demogen.candidates import closed
-from modeling_demogen.episodes import Episode, collate
+from modeling_demogen.episodes import END, Episode, collate
 from modeling_demogen.supports import generate_supports
-from modeling_demogen.tokens import END
 
 QUERIES, UNCACHED_QUERIES, SINGLE_QUERIES, STEPS = 512, 32, 50, 48
 SIDE = 1024

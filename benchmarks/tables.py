@@ -28,7 +28,7 @@ from experiments import (
 from measure import ROOT, read
 
 from demogen.analyses.support_quality import CRITERIA
-from demogen.paper_figures import COVERAGE_ON_H, REMOVAL_ON_H, SCORES, VALIDITY
+from demogen.evaluation.paper_figures import COVERAGE_ON_H, REMOVAL_ON_H, SCORES, VALIDITY
 
 Results = dict[str, Any]
 Row = Sequence[object]

@@ -18,16 +18,15 @@ import pyarrow.compute as pc
 import torch
 from measure import ROOT, measure, read, record
 
-from demogen.datasets_scripts import gscan
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.stamps import weights_fingerprint
+from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from demogen.datasets_scripts.storage import MANIFEST, StoredDataset, finish_dataset, write_shard
+from demogen.datasets_scripts.worlds.gscan import language as gscan
 from demogen.loading import load_bundle
 from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.records import Record
 from modeling_demogen.rules import PRIOR, without_phrase
-from modeling_demogen.teaching import Lesson, learn, read_example
-from modeling_demogen.usage import Usage
+from modeling_demogen.teaching import Lesson, Usage, learn, read_example
 
 WORK = ROOT / "runs" / "teaching"
 BUNDLE = ROOT / "checkpoints" / "gscan"

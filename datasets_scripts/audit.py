@@ -13,12 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tqdm import tqdm
 
-from demogen.datasets_scripts import grid
-from demogen.datasets_scripts.gsrr import are_copies
 from demogen.datasets_scripts.storage import StoredDataset, locate, read_manifest
-from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, World, find_world, origin, wording
-from modeling_demogen.errors import InputError
-from modeling_demogen.records import POSITION, Record
+from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, World, find_world, grid, origin, wording
+from demogen.datasets_scripts.worlds.gsrr.language import are_copies
+from modeling_demogen.records import POSITION, InputError, Record
 
 _AGREEMENTS = {
     "actions_agree": "have other actions than the oracle's",
@@ -152,17 +150,20 @@ def _judge(
     target = grid.object_at(state, row["target"]) if row.get("target") else world.referent(command, state)
     if target is None:
         return []
-    readings = world.readings(command, state)
-    own = [reading for reading in readings if reading[0] is target]
-    is_sole = bool(own) and len(own) == len(readings)
+    assignments = world.assignments(command, state)
+    own = [assignment for assignment in assignments if assignment[0] is target]
+    is_sole = bool(own) and len(own) == len(assignments)
     is_ambiguous = (
-        world.has_ambiguous and own and not is_sole and all(are_copies(each[0], target) for each in readings)
+        world.has_ambiguous
+        and own
+        and not is_sole
+        and all(are_copies(each[0], target) for each in assignments)
     )
 
-    # A row does not say which objects its other descriptions were meant for, so any reading may place it.
+    # A row does not say which objects its other descriptions were meant for, so any assignment counts.
     met = [
-        {name for name, rule in world.rules.items() if rule.holds(command, state[0], *reading)}
-        for reading in own or [(target,)]
+        {name for name, rule in world.rules.items() if rule.holds(command, state[0], *assignment)}
+        for assignment in own or [(target,)]
     ]
     tally.rules_met.update(set.intersection(*met))
     in_place = any(_is_in_place(world, split, rules, tally) for rules in met)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 from tqdm import tqdm
 
-from demogen.datasets_scripts.output_folder import make_once
 from demogen.datasets_scripts.storage import StoredDataset, finish_dataset, write_shard
+from demogen.datasets_scripts.storage.output_folder import make_once
 from demogen.datasets_scripts.worlds import World, find_world
-from modeling_demogen.errors import InputError
+from modeling_demogen.records import InputError
 
 MAX_FRACTION = 1000
 

@@ -10,9 +10,8 @@ import datasets
 import pyarrow as pa
 
 from demogen import __version__
-from demogen.datasets_scripts import grid
 from demogen.datasets_scripts.builder import build_dataset, check_settings
-from demogen.datasets_scripts.worlds import WORLDS, find_world
+from demogen.datasets_scripts.worlds import WORLDS, find_world, grid
 
 
 @dataclass

@@ -9,11 +9,10 @@ import pyarrow as pa
 from PIL import Image, ImageDraw
 
 from demogen.datasets_scripts.builder import write_tables
-from demogen.datasets_scripts.output_folder import make_once
 from demogen.datasets_scripts.storage import StoredDataset, finish_dataset, open_dataset
-from modeling_demogen.errors import InputError
-from modeling_demogen.pictures import PATCH
-from modeling_demogen.records import Entity
+from demogen.datasets_scripts.storage.output_folder import make_once
+from modeling_demogen.records import Entity, InputError
+from modeling_demogen.schema import PATCH
 
 CELLS = 6
 ZOOM = 5  # shapes are drawn this much larger and averaged down, so that the smallest stay distinct

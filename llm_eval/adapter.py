@@ -9,19 +9,17 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-from demogen.datasets_scripts.files import atomic, read_json, write_json
-from demogen.datasets_scripts.processes import say
-from demogen.datasets_scripts.stamps import STAMP
+from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
+from demogen.datasets_scripts.runtime.processes import say
+from demogen.datasets_scripts.runtime.stamps import STAMP
 from demogen.llm_eval.card import card_text
 from demogen.llm_eval.examples import Answers
 from demogen.llm_eval.language_model import ADAPTER_CONFIG, LanguageModel, fetch, open_language_model
 from demogen.llm_eval.settings import PromptSettings
-from modeling_demogen.errors import InputError
-from modeling_demogen.extras import import_extra
+from modeling_demogen.configuration_demogen import check_settings
+from modeling_demogen.hub import Files, SavedFiles, first_line
 from modeling_demogen.model_card import ANY_SOURCE, CARD
-from modeling_demogen.saved_files import SavedFiles, first_line
-from modeling_demogen.settings import check_settings
-from modeling_demogen.uploading import Files
+from modeling_demogen.records import InputError, import_extra
 
 FORMAT_VERSION = 1
 NOTES = "demogen_llm.json"

@@ -8,14 +8,13 @@ from typing import Any
 
 from accelerate.utils import gather_object
 
-from demogen.datasets_scripts.files import atomic
-from demogen.datasets_scripts.processes import processes
+from demogen.datasets_scripts.runtime.files import atomic
+from demogen.datasets_scripts.runtime.processes import processes
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.llm_eval.chat import Chat
 from demogen.llm_eval.decoding import answer_losses, decode, prefill
 from demogen.llm_eval.examples import Prompt, Prompter
-from modeling_demogen.errors import InputError
-from modeling_demogen.records import Record
+from modeling_demogen.records import InputError, Record
 
 ROWS_IN_PART = 128  # the unit of saving and resuming
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from modeling_demogen.errors import InputError
-from modeling_demogen.saved_files import first_line
+from modeling_demogen.hub import first_line
+from modeling_demogen.records import InputError
 
 # Private-use characters, which stand in for the messages while the template is rendered.
 _SYSTEM, _USER, _ANSWER = "\ue000", "\ue001", "\ue002"

@@ -12,8 +12,7 @@ from demogen.llm_eval.chat import Chat
 from demogen.llm_eval.prompts import prompt_text
 from demogen.llm_eval.settings import PromptSettings
 from demogen.llm_eval.spelling import Spelling
-from modeling_demogen.errors import InputError, located
-from modeling_demogen.records import Record
+from modeling_demogen.records import InputError, Record, located
 
 _ROWS_AT_ONCE = 4096
 

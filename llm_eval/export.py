@@ -7,15 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from demogen.datasets_scripts.output_folder import make_once
-from demogen.datasets_scripts.processes import progress
+from demogen.datasets_scripts.runtime.processes import progress
 from demogen.datasets_scripts.storage import StoredDataset, finish_dataset, write_shard
+from demogen.datasets_scripts.storage.output_folder import make_once
 from demogen.llm_eval.chat import messages
 from demogen.llm_eval.examples import Prompt, Prompter, describe_supports, settings_for, survey_answers
 from demogen.llm_eval.language_model import LanguageModel
 from demogen.llm_eval.settings import PromptSettings
-from modeling_demogen.errors import InputError
-from modeling_demogen.records import Record
+from modeling_demogen.records import InputError, Record
 
 FORMAT_VERSION = 1
 _SHARD_ROWS = 8192

@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 import torch
 
-from demogen.datasets_scripts.files import read_json
-from demogen.datasets_scripts.processes import main_first, owning, processes, progress, say
-from demogen.datasets_scripts.stamps import STAMP, check_stamp, claim
+from demogen.datasets_scripts.runtime.files import read_json
+from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, progress, say
+from demogen.datasets_scripts.runtime.stamps import STAMP, check_stamp, claim
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.llm_eval import memory
 from demogen.llm_eval.adapter import NOTES, Notes, read_notes, save_adapter
@@ -36,8 +36,7 @@ from demogen.train.batches import BatchOrder
 from demogen.train.checkpoint import trainable, whole
 from demogen.train.loop import CHECKPOINT, Stage, check_trackers, train
 from demogen.train.settings import Runtime
-from modeling_demogen.errors import InputError
-from modeling_demogen.extras import import_extra
+from modeling_demogen.records import InputError, import_extra
 
 _STAGE = "training"  # the subfolder that holds the checkpoint
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 1024, 8192  # enough to keep each busy

@@ -12,12 +12,11 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, Repository
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME
 
-from demogen.datasets_scripts.processes import processes, say
+from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.llm_eval.chat import Chat
 from demogen.llm_eval.memory import weight_bytes
-from modeling_demogen.errors import InputError, located
-from modeling_demogen.extras import import_extra
-from modeling_demogen.saved_files import SavedFiles, first_line
+from modeling_demogen.hub import SavedFiles, first_line
+from modeling_demogen.records import InputError, import_extra, located
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ADAPTER_CONFIG = "adapter_config.json"

@@ -8,7 +8,7 @@ from typing import Any
 import psutil
 import torch
 
-from modeling_demogen.errors import DemoGenError
+from modeling_demogen.records import DemoGenError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

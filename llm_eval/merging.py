@@ -4,11 +4,11 @@ from pathlib import Path
 
 import torch
 
-from demogen.datasets_scripts.files import atomic
+from demogen.datasets_scripts.runtime.files import atomic
 from demogen.llm_eval.adapter import Adapter, write_notes
 from demogen.llm_eval.language_model import LanguageModel
 from demogen.llm_eval.memory import require_memory, weight_bytes
-from modeling_demogen.errors import InputError
+from modeling_demogen.records import InputError
 
 
 def merge(base: LanguageModel, adapter: Adapter, out: Path, dtype: torch.dtype | None = None) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from demogen.datasets_scripts.processes import processes
+from demogen.datasets_scripts.runtime.processes import processes
 from demogen.llm_eval.examples import Example
 from demogen.train.loop import Objective
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from demogen.train.settings import Training
-from modeling_demogen.errors import InputError
-from modeling_demogen.settings import bounded
+from modeling_demogen.configuration_demogen import bounded
+from modeling_demogen.records import InputError
 
 DEFAULT_MODEL = "meta-llama/Meta-Llama-3-8B-Instruct"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from modeling_demogen.errors import InputError
+from modeling_demogen.records import InputError
 
 
 class Spelling:

@@ -3,14 +3,19 @@
 from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .configuration_demogen import BootstrapConfig, DemoGenConfig, GeneratorConfig, InContextConfig
-from .errors import DemoGenError, InputError
+from .configuration_demogen import (
+    BootstrapConfig,
+    DemoGenConfig,
+    GeneratorConfig,
+    InContextConfig,
+    SupportSettings,
+)
 from .modeling_bundle import DemoGenModel
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .pipeline_demogen import TASK as _TASK
 from .pipeline_demogen import DemoGenPipeline
 from .processing_demogen import DemoGenProcessor
-from .settings import SupportSettings
+from .records import DemoGenError, InputError
 
 __all__ = [
     "BootstrapConfig",

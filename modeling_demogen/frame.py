@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .configuration_demogen import BootstrapConfig
-from .tokens import FIRST_ID, Runs
+from .episodes import FIRST_ID, Runs
 
 # Cells ahead, cells to the right, and quarter turns to the right.
 MOTIONS = {

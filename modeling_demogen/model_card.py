@@ -8,8 +8,8 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from .hub import KINDS
 from .rules import PRIOR
-from .saved_files import KINDS
 
 CARD = "README.md"
 ANY_SOURCE = "PATH_OR_HUB_ID"

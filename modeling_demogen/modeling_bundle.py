@@ -10,24 +10,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .composing import Answer, compose, fit_context
-from .configuration_demogen import BootstrapConfig, DemoGenConfig, GeneratorConfig, InContextConfig
-from .episodes import Episode
-from .errors import InputError, located
+from .configuration_demogen import (
+    BootstrapConfig,
+    DemoGenConfig,
+    GeneratorConfig,
+    InContextConfig,
+    SupportSettings,
+    check_settings,
+)
+from .episodes import END, Episode
+from .hub import SavedFiles
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .pipeline_demogen import CUSTOM_PIPELINES
-from .pretrained import DemoGenPreTrainedModel
 from .processing_demogen import DemoGenProcessor
-from .records import Record, clean_instruction
+from .records import InputError, Record, clean_instruction, in_known_words, located, refuse_near_misses
 from .retrieval import DESCRIPTION, Retriever
 from .rules import Rule, take_phrases
-from .saved_files import SavedFiles
-from .settings import SupportSettings, check_settings
-from .supports import generate_supports, solve
-from .teaching import Example, Lesson, by_phrase, learn, read_example
-from .tokens import END
-from .unknown_words import in_known_words, refuse_near_misses
-from .usage import Usage
+from .seq2seq import DemoGenPreTrainedModel
+from .supports import Answer, compose, fit_context, generate_supports, solve
+from .teaching import Example, Lesson, Usage, by_phrase, learn, read_example
 
 QUERIES_AT_ONCE = 128
 QUERY_FIELDS = ("id", "instruction", "state", "image")
@@ -35,7 +36,7 @@ _GENERATING_STRATEGIES = ("demogen", "demogen-unfiltered")
 _RETRIEVAL = "retrieval"  # the subfolder of a retriever
 
 
-class _Reading(NamedTuple):
+class ParsedQuery(NamedTuple):
     instruction: Any  # as it was given
     query: Record  # as the models get it
     episode: Episode
@@ -192,17 +193,15 @@ class DemoGenModel(DemoGenPreTrainedModel):
         return lessons
 
     def _plain_answers(self, queries: Sequence[tuple[str, Record]]) -> list[list[str]]:
-        readings = []
+        parsed = []
         for place, query in queries:
             with located(place):
-                readings.append(self._read(query))
+                parsed.append(self._read(query))
         if self._needs_given_supports:
-            drafts = solve(self.bootstrap, [reading.episode for reading in readings])
-            found = [
-                self._record(r, [], 0, d, Answer(d, True)) for r, d in zip(readings, drafts, strict=True)
-            ]
+            drafts = solve(self.bootstrap, [each.episode for each in parsed])
+            found = [self._record(r, [], 0, d, Answer(d, True)) for r, d in zip(parsed, drafts, strict=True)]
         else:
-            found = self._predict(readings, self.config.seed)
+            found = self._predict(parsed, self.config.seed)
         for (place, query), record in zip(queries, found, strict=True):
             if not record["finished"]:
                 raise InputError(f"{place}: the model's answer to {query['instruction']!r} does not end")
@@ -234,25 +233,25 @@ class DemoGenModel(DemoGenPreTrainedModel):
             raise InputError(
                 'a query is a dict such as {"instruction": ..., "state": ...}; give one or a list'
             )
-        readings = []
+        parsed = []
         for number, query in enumerate(queries, 1):
             with located(f"query {number}"):
-                readings.append(self._read(query, allow_unknown_words))
-        return self._predict(readings, self.config.seed if seed is None else seed)
+                parsed.append(self._read(query, allow_unknown_words))
+        return self._predict(parsed, self.config.seed if seed is None else seed)
 
-    def _predict(self, readings: Sequence[_Reading], seed: int) -> list[Record]:
+    def _predict(self, parsed: Sequence[ParsedQuery], seed: int) -> list[Record]:
         predictions = []
-        for start in range(0, len(readings), QUERIES_AT_ONCE):
-            part = readings[start : start + QUERIES_AT_ONCE]
-            plain = [reading.query for reading in part]
-            supports = self._supports(plain, [reading.episode for reading in part], seed)
+        for start in range(0, len(parsed), QUERIES_AT_ONCE):
+            part = parsed[start : start + QUERIES_AT_ONCE]
+            plain = [each.query for each in part]
+            supports = self._supports(plain, [each.episode for each in part], seed)
             predictions += self._answer(part, supports)
         return predictions
 
     def forward(self, queries: Record | Sequence[Record], seed: int | None = None, **options: Any) -> Any:
         return self.predict(queries, seed, **options)
 
-    def _read(self, query: Record, allow_unknown_words: bool = False) -> _Reading:
+    def _read(self, query: Record, allow_unknown_words: bool = False) -> ParsedQuery:
         """Check a query, and put it in words that the models know."""
         if not isinstance(query, Mapping):
             raise InputError(f"a query needs an instruction and a state, not {reprlib.repr(query)}")
@@ -271,7 +270,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
         elif rules:
             refuse_near_misses(instruction, words, [rule.phrase for rule in rules])
         plain["instruction"] = instruction
-        return _Reading(query["instruction"], plain, self.processor.encode_query(plain), notes, used)
+        return ParsedQuery(query["instruction"], plain, self.processor.encode_query(plain), notes, used)
 
     def _supports(
         self, queries: Sequence[Record], episodes: Sequence[Episode], seed: int
@@ -303,17 +302,17 @@ class DemoGenModel(DemoGenPreTrainedModel):
             raise InputError(f"there are {len(queries)} queries, but {len(supports)} lists of supports")
         return self._answer([self._read(query) for query in queries], supports)
 
-    def _answer(self, readings: Sequence[_Reading], supports: Sequence[Sequence[Record]]) -> list[Record]:
+    def _answer(self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]]) -> list[Record]:
         settings, processor = self.support_settings, self.processor
-        drafts = solve(self.bootstrap, [reading.episode for reading in readings])
+        drafts = solve(self.bootstrap, [each.episode for each in parsed])
         if self.icl is None:
             return [
-                self._record(reading, [], 0, draft, Answer(draft, is_draft=True))
-                for reading, draft in zip(readings, drafts, strict=True)
+                self._record(each, [], 0, draft, Answer(draft, is_draft=True))
+                for each, draft in zip(parsed, drafts, strict=True)
             ]
         episodes = []
-        for reading, found, draft in zip(readings, supports, drafts, strict=True):
-            context = reading.query | {"supports": found}
+        for each, found, draft in zip(parsed, supports, drafts, strict=True):
+            context = each.query | {"supports": found}
             if settings.draft:
                 context["draft"] = processor.decode_actions(draft)
             episodes.append(fit_context(processor.encode(context), self.icl.config))
@@ -321,17 +320,17 @@ class DemoGenModel(DemoGenPreTrainedModel):
             self.icl, episodes, self.icl.config.veto_limit if settings.draft and settings.veto else None
         )
         used = [max(0, len(episode.supports) - settings.draft) for episode in episodes]
-        return [self._record(*row) for row in zip(readings, supports, used, drafts, answers, strict=True)]
+        return [self._record(*row) for row in zip(parsed, supports, used, drafts, answers, strict=True)]
 
     def _record(
-        self, reading: _Reading, supports: Sequence[Record], used: int, draft: list[int], answer: Answer
+        self, parsed: ParsedQuery, supports: Sequence[Record], used: int, draft: list[int], answer: Answer
     ) -> Record:
         actions = self.processor.decode_actions(answer.tokens)
-        for rule in reading.rules:
+        for rule in parsed.rules:
             actions = rule.apply(actions)
         return {
-            **({"id": reading.query["id"]} if "id" in reading.query else {}),
-            "instruction": reading.instruction,
+            **({"id": parsed.query["id"]} if "id" in parsed.query else {}),
+            "instruction": parsed.instruction,
             "actions": actions,
             # A record must stay fit for JSON, which a picture is not.
             "supports": [
@@ -342,6 +341,6 @@ class DemoGenModel(DemoGenPreTrainedModel):
             "answered_by": "draft" if answer.is_draft else "icl",
             "dropped_supports": len(supports) - used,
             "finished": (draft if answer.is_draft else answer.tokens)[-1] == END,
-            **({"rules": [rule.describe() for rule in reading.rules]} if reading.rules else {}),
-            **({"warnings": reading.warnings} if reading.warnings else {}),
+            **({"rules": [rule.describe() for rule in parsed.rules]} if parsed.rules else {}),
+            **({"warnings": parsed.warnings} if parsed.warnings else {}),
         }

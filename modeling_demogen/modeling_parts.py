@@ -1,15 +1,19 @@
 """The three models of the paper's section 3. A config's `architecture` picks the encoder and the decoder."""
 
-from .baselines import LatentEncoder, RotaryEncoder, TwoStreamEncoder
 from .configuration_demogen import BootstrapConfig, GeneratorConfig, InContextConfig
-from .errors import InputError
-from .fast_bootstrap import FrameDecoder, ReferentEncoder
-from .fast_icl_decoder import PointerDecoder
-from .fast_icl_encoder import SupportEncoder
-from .paper_icl import SequenceEncoder
-from .reading_bootstrap import ReadingEncoder
+from .modeling_bootstrap import FrameDecoder, ReferentEncoder
+from .modeling_icl import PointerDecoder, SupportEncoder
+from .modeling_reader import ReadingEncoder
+from .modeling_transformer import (
+    LatentEncoder,
+    PlainDecoder,
+    PlainEncoder,
+    RotaryEncoder,
+    SequenceEncoder,
+    TwoStreamEncoder,
+)
+from .records import InputError
 from .seq2seq import Seq2SeqModel
-from .transformer import PlainDecoder, PlainEncoder
 
 BOOTSTRAPS = {
     "fast": (ReferentEncoder, FrameDecoder),
@@ -46,7 +50,7 @@ class BootstrapModel(Seq2SeqModel):
         self.post_init()
 
     @property
-    def _reading(self) -> ReadingEncoder:
+    def reader_encoder(self) -> ReadingEncoder:
         if not isinstance(self.encoder, ReadingEncoder):
             raise InputError("manners and referents need a bootstrap whose architecture is reader")
         return self.encoder

@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import Pipeline
 
-from .errors import InputError
+from .records import InputError
 
 TASK = "demogen"
 # The entry of config.json by which `transformers` finds this class where our package is absent.

@@ -13,14 +13,10 @@ import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import BatchFeature, PreTrainedTokenizerFast, ProcessorMixin
 
-from .episodes import Episode, collate
-from .errors import InputError, located
-from .pictures import PATCH_VALUES, PictureSchema
-from .records import MAX_ACTIONS, Record, clean_instruction
-from .saved_files import SavedFiles
-from .schema import StateSchema
-from .tokens import END, FIRST_ID, SPECIAL_TOKENS, from_run_tokens, to_run_tokens
-from .uploading import files_in, upload
+from .episodes import END, FIRST_ID, SPECIAL_TOKENS, Episode, collate, from_run_tokens, to_run_tokens
+from .hub import SavedFiles, files_in, upload
+from .records import MAX_ACTIONS, InputError, Record, clean_instruction, located
+from .schema import PATCH_VALUES, PictureSchema, StateSchema
 
 
 class DemoGenProcessor(ProcessorMixin):

@@ -1,15 +1,49 @@
-"""The one spelling of an instruction and a state, and the limits on a record's size."""
+"""What a user gives us, and how we refuse it.
 
+Here are the errors, whose message is all that the user needs, the import of optional libraries, the one
+spelling of an instruction and a state, the limits on a record's size, and words that training never had.
+"""
+
+import difflib
+import importlib
 import json
 import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from .errors import InputError
+
+class DemoGenError(Exception):
+    """Work cannot go on, for the reason in the message."""
+
+
+class InputError(DemoGenError, ValueError):
+    """A file, a record or a setting is not usable."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place`, such as a file and a row, in front of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import `module`, or say how to install the extra that has it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise DemoGenError(
+            f"this needs {error.name}, which is not installed; "
+            f'in the DemoGen checkout, run `pip install ".[{extra}]"`'
+        ) from None
+
 
 Record = dict[str, Any]
 Value = str | int | float
@@ -109,3 +143,32 @@ def list_entities(state: object) -> list[Any]:
 
 def clean_state(state: object) -> list[Entity]:
     return [clean_entity(entity) for entity in list_entities(state)]
+
+
+# Likeness from which an unknown word is taken for a slip. "cirlce" and "circle" have 0.83.
+SLIP = 0.8
+
+
+def in_known_words(instruction: object, known: Collection[str]) -> tuple[str, list[str]]:
+    """The instruction with each unknown word corrected or left out, and a warning for each.
+
+    An instruction that would lose every word stays as it is, for the processor to refuse.
+    """
+    cleaned, words, warnings = clean_instruction(instruction), [], []
+    for word in cleaned.split(" "):
+        if word in known:
+            words.append(word)
+        elif near := difflib.get_close_matches(word, known, n=1, cutoff=SLIP):
+            words.append(near[0])
+            warnings.append(f"unknown word {word[:80]!r} was read as {near[0]!r}")
+        else:
+            warnings.append(f"unknown word {word[:80]!r} was left out")
+    return (" ".join(words), list(dict.fromkeys(warnings))) if words else (cleaned, [])
+
+
+def refuse_near_misses(instruction: str, known: Collection[str], phrases: Iterable[str]) -> None:
+    """Name the taught phrase that an unknown word was meant for. The processor can suggest only its words."""
+    taught = {word: phrase for phrase in phrases for word in phrase.split(" ")}
+    for word in instruction.split(" "):
+        if word not in known and (near := difflib.get_close_matches(word, taught, n=1, cutoff=SLIP)):
+            raise InputError(f"unknown word {word[:80]!r}; the nearest taught phrase is {taught[near[0]]!r}")

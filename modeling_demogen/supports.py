@@ -1,20 +1,24 @@
-"""DemoGen's supports: the generator's best candidates, solved by the bootstrap (section 3.2)."""
+"""DemoGen's supports, and the answer that is made from them.
+
+Supports are the generator's best candidates, solved by the bootstrap (section 3.2). To answer, fit them in
+the context, check the draft, and decode where it falls.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from .candidates import rank_candidates
-from .episodes import Episode, collate, rows_at_once
-from .manner_candidates import rank_by_manner
-from .modeling_parts import BootstrapModel, GeneratorModel
+from .candidates import rank_by_manner, rank_candidates
+from .configuration_demogen import InContextConfig, SupportSettings
+from .episodes import END, Episode, collate, rows_at_once
+from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import Record
 from .seq2seq import Seq2SeqModel
-from .settings import SupportSettings
-from .tokens import END
 
 EPISODES_AT_ONCE = 1024
 # A support is given up sooner than an answer: an ill-posed one often loops, and its batch waits for it.
@@ -74,3 +78,68 @@ def generate_supports(
         ]
         for candidates in chosen
     ]
+
+
+MARKER_TOKENS = 3
+CONTEXTS_AT_ONCE = 32
+
+
+class Answer(NamedTuple):
+    tokens: list[int]
+    is_draft: bool
+
+
+def context_tokens(support: Episode, config: InContextConfig) -> int:
+    entities = len(support.entities) * config.support_states
+    return MARKER_TOKENS + entities + len(support.words) + support.target_length
+
+
+def fit_context(episode: Episode, config: InContextConfig) -> Episode:
+    """Drop whole supports from the end until the rest fit. The query and the target are never cut."""
+    room = config.max_context - MARKER_TOKENS - len(episode.words) - len(episode.entities)
+    for kept, support in enumerate(episode.supports):
+        room -= context_tokens(support, config)
+        if room < 0:
+            return replace(episode, supports=episode.supports[:kept])
+    return episode
+
+
+def _by_length(episodes: Sequence[Episode], chosen: Sequence[int]) -> list[list[int]]:
+    """Batches of `chosen` with contexts of like length, so that little of each is padding."""
+    order = sorted(chosen, key=lambda i: episodes[i].support_length)
+    return [order[start : start + CONTEXTS_AT_ONCE] for start in range(0, len(order), CONTEXTS_AT_ONCE)]
+
+
+@torch.no_grad()
+def draft_doubts(model: InContextModel, episodes: Sequence[Episode]) -> list[float]:
+    """Minus the log-probability of the least likely token of each draft, which is the first support."""
+    doubts = [float("inf")] * len(episodes)
+    for part in _by_length(episodes, [i for i, episode in enumerate(episodes) if episode.supports]):
+        batch = collate(
+            [replace(episodes[i], target=episodes[i].supports[0].target) for i in part], model.device
+        )
+        worst = model.log_probs(model.encoder(**batch), batch["labels"]).amin(1)
+        for i, log_prob in zip(part, worst.tolist(), strict=True):
+            doubts[i] = -log_prob
+    return doubts
+
+
+def without_vetoed_draft(episode: Episode, config: InContextConfig) -> Episode:
+    """A wrong draft draws the answer after it, so it goes, unless there is nothing else to go by."""
+    if config.forgets_vetoed and len(episode.supports) > 1:
+        return replace(episode, supports=episode.supports[1:])
+    return episode
+
+
+def compose(model: InContextModel, episodes: Sequence[Episode], veto_limit: float | None) -> list[Answer]:
+    """Answer each episode. With a `veto_limit`, the first support is a draft that stands unless doubted."""
+    answers: dict[int, Answer] = {}
+    if veto_limit is not None:
+        for i, doubt in enumerate(draft_doubts(model, episodes)):
+            if doubt <= veto_limit and (draft := episodes[i].supports[0].target) is not None:
+                answers[i] = Answer(draft.tolist(), is_draft=True)
+        episodes = [without_vetoed_draft(episode, model.config) for episode in episodes]
+    for part in _by_length(episodes, [i for i in range(len(episodes)) if i not in answers]):
+        for i, tokens in zip(part, solve(model, [episodes[i] for i in part]), strict=True):
+            answers[i] = Answer(tokens, is_draft=False)
+    return [answers[i] for i in range(len(episodes))]

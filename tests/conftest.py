@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.vocabulary import learn_processor
-from demogen.presets import tiny
+from demogen.datasets_scripts.storage.vocabulary import learn_processor
+from demogen.recipe.presets import tiny
 from modeling_demogen import DemoGenError
-from modeling_demogen.retrieval_sentences import embed
+from modeling_demogen.retrieval import embed
 
 
 def pytest_runtest_setup(item):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from modeling_demogen import DemoGenError
-from modeling_demogen.extras import import_extra
+from modeling_demogen.records import import_extra
 from tests.reference import ROOT
 
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from modeling_demogen import InContextConfig
-from modeling_demogen.episodes import Episode
-from modeling_demogen.tokens import FIRST_ID
+from modeling_demogen.episodes import FIRST_ID, Episode
 
 MOST_COPIED_RUNS = 6
 ECHO_SHARE = 0.5

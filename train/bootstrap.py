@@ -9,9 +9,9 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 
-from demogen.datasets_scripts.processes import say
-from demogen.datasets_scripts.sampling import sample_episodes
+from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
+from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.batches import BatchOrder
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.meanings import find_known_manners, find_referring_words

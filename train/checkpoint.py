@@ -12,9 +12,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from demogen.datasets_scripts.files import atomic
-from demogen.datasets_scripts.processes import processes
-from modeling_demogen.errors import InputError
+from demogen.datasets_scripts.runtime.files import atomic
+from demogen.datasets_scripts.runtime.processes import processes
+from modeling_demogen.records import InputError
 
 FORMAT_VERSION = 1
 

@@ -10,9 +10,9 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from demogen.datasets_scripts.processes import say
-from demogen.datasets_scripts.sampling import sample_episodes
+from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
+from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, train
 from demogen.train.script import launch
 from demogen.train.settings import GeneratorTraining

@@ -10,17 +10,17 @@ from statistics import median_low
 import numpy as np
 import torch
 
-from demogen.datasets_scripts.processes import say
-from demogen.datasets_scripts.sampling import sample_episodes
+from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
+from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.augment import permute_actions, permute_words, prepend_runs, spoil_draft, thin_supports
 from demogen.train.batches import BatchOrder
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.script import launch
 from demogen.train.settings import InContextTraining
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InContextConfig, InContextModel, InputError
-from modeling_demogen.composing import compose, draft_doubts, fit_context, without_vetoed_draft
 from modeling_demogen.episodes import Episode
+from modeling_demogen.supports import compose, draft_doubts, fit_context, without_vetoed_draft
 
 TARGET_TOKEN_COST = 8  # in support tokens, roughly, since each target token attends to all of them
 VETO_LIMITS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0)
@@ -52,7 +52,7 @@ def train_icl(
     if (change := getattr(model.encoder, "manner_change", None)) is not None:
         if bootstrap is None or bootstrap.config.architecture != "reader":
             raise InputError("icl.model.edits manner needs a bootstrap whose architecture is reader")
-        change.manner.load_state_dict(bootstrap._reading.manner.state_dict())
+        change.manner.load_state_dict(bootstrap.reader_encoder.manner.state_dict())
     order = BatchOrder(
         [example.support_length + TARGET_TOKEN_COST * example.target_length for example in examples],
         settings,

@@ -15,12 +15,12 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
-from demogen.datasets_scripts.processes import on_cpu, progress
+from demogen.datasets_scripts.runtime.processes import on_cpu, progress
 from demogen.train.checkpoint import load_checkpoint, save_checkpoint, trainable, whole
 from demogen.train.optimizer import learning_rate, make_optimizer
 from demogen.train.settings import ActionTraining, Runtime, Training
 from modeling_demogen.episodes import Episode, collate
-from modeling_demogen.errors import DemoGenError, InputError
+from modeling_demogen.records import DemoGenError, InputError
 from modeling_demogen.seq2seq import Seq2SeqModel
 
 CHECKPOINT = "checkpoint.safetensors"

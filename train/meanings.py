@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from modeling_demogen import BootstrapModel
+from modeling_demogen.candidates import referents
 from modeling_demogen.episodes import Episode, pad
-from modeling_demogen.manner import CLOSE, SAME
-from modeling_demogen.manner_candidates import referents
+from modeling_demogen.modeling_reader import CLOSE, SAME
 
 EPISODES = 4096
 RAREST_SHARE = 0.005
@@ -21,7 +21,7 @@ NEEDED_SHARE = 0.1  # of a word's deletions, which must change the referent
 def find_known_manners(model: BootstrapModel, examples: Sequence[Episode]) -> list[list[float]]:
     """Where manners crowd together: take the densest crowd's centre, set that crowd aside, and repeat."""
     words = pad([example.words for example in examples[:: -(-len(examples) // EPISODES)]])
-    manners = model._reading.manner(words.to(model.device)).sum(1).float().cpu()
+    manners = model.reader_encoder.manner(words.to(model.device)).sum(1).float().cpu()
     fewest, known = RAREST_SHARE * len(manners), list[list[float]]()
     while len(manners):
         near = torch.cdist(manners, manners) < CLOSE

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from modeling_demogen.configuration_demogen import BootstrapConfig
-from modeling_demogen.episodes import Episode, collate
+from modeling_demogen.episodes import FIRST_ID, PAD, Episode, collate, describe_runs
 from modeling_demogen.frame import MOTIONS, dead_reckon
-from modeling_demogen.tokens import FIRST_ID, PAD, describe_runs
 
 EPISODES = 300
 RESTARTS = 30

@@ -3,7 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from modeling_demogen.settings import BootstrapSettings, GeneratorSettings, InContextSettings, bounded
+from modeling_demogen.configuration_demogen import (
+    BootstrapSettings,
+    GeneratorSettings,
+    InContextSettings,
+    bounded,
+)
 
 
 @dataclass(kw_only=True)

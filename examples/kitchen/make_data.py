@@ -14,30 +14,30 @@ from typing import Any
 FOODS = ["onion", "carrot", "potato", "leek", "pepper", "mushroom"]
 PREPARATION = {"ready": [], "dirty": ["rinse", "dry"], "frozen": ["thaw", "thaw", "dry"]}
 VERBS = {"slice": "cut", "fry": "flip", "boil": "stir", "season": "shake"}
-MANNERS = ["", "gently", "twice", "for guests"]
+ADVERBS = ["", "gently", "twice", "for guests"]
 HELD_OUT = ("fry", "gently")
 SIZES = {"train": 8000, "validation": 500, "test_seen": 500, "test_fry_gently": 500}
 
 
-def actions(verb: str, manner: str, food: dict[str, Any]) -> list[str]:
+def actions(verb: str, adverb: str, food: dict[str, Any]) -> list[str]:
     """Take the food, prepare it as its condition requires, and work on each of its pieces."""
-    step = [VERBS[verb], "wait"] if manner == "gently" else [VERBS[verb]]
-    work = step * food["pieces"] * (2 if manner == "twice" else 1)
-    return ["take", *PREPARATION[food["condition"]], *work, "plate" if manner == "for guests" else "put down"]
+    step = [VERBS[verb], "wait"] if adverb == "gently" else [VERBS[verb]]
+    work = step * food["pieces"] * (2 if adverb == "twice" else 1)
+    return ["take", *PREPARATION[food["condition"]], *work, "plate" if adverb == "for guests" else "put down"]
 
 
 def example(held_out: bool, rng: random.Random) -> dict[str, Any]:
-    seen = [(verb, manner) for verb in VERBS for manner in MANNERS if (verb, manner) != HELD_OUT]
-    verb, manner = HELD_OUT if held_out else rng.choice(seen)
+    seen = [(verb, adverb) for verb in VERBS for adverb in ADVERBS if (verb, adverb) != HELD_OUT]
+    verb, adverb = HELD_OUT if held_out else rng.choice(seen)
     counter = [
         {"food": food, "condition": rng.choice(list(PREPARATION)), "pieces": rng.randint(1, 5)}
         for food in rng.sample(FOODS, rng.randint(3, 5))
     ]
     target = rng.choice(counter)
     return {
-        "request": f"{verb} the {target['food']} {manner}".strip(),
+        "request": f"{verb} the {target['food']} {adverb}".strip(),
         "counter": counter,
-        "steps": ", ".join(actions(verb, manner, target)),
+        "steps": ", ".join(actions(verb, adverb, target)),
     }
 
 

@@ -69,7 +69,7 @@ def _dispatch(command: str, arguments: list[str]) -> None:
 
     from transformers.utils.logging import disable_progress_bar
 
-    from modeling_demogen.errors import DemoGenError
+    from modeling_demogen.records import DemoGenError
 
     disable_progress_bar()  # these models load and save in an instant
     try:

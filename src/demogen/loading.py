@@ -6,10 +6,10 @@ from typing import Any
 
 from transformers.utils import CONFIG_NAME, logging
 
-from demogen.datasets_scripts.files import atomic
-from demogen.datasets_scripts.hub import local_folder
-from demogen.datasets_scripts.processes import processes
-from demogen.datasets_scripts.stamps import weights_fingerprint
+from demogen.datasets_scripts.runtime.files import atomic
+from demogen.datasets_scripts.runtime.processes import processes
+from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
+from demogen.datasets_scripts.storage.hub import local_folder
 from demogen.datasets_scripts.worlds import WORLDS
 from demogen.train.loop import FINISHED
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, GeneratorModel, InputError

@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 
 from demogen.datasets_scripts.storage import finish_dataset, write_shard
-from demogen.results import FORMAT_VERSION, summarise
+from demogen.evaluation.results import FORMAT_VERSION, summarise
 
 SPIN = ["turn left"] * 4
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from demogen.datasets_scripts.importer import import_dataset
+from demogen.datasets_scripts.importing.importer import import_dataset
 from demogen.datasets_scripts.worlds import find_world
+from demogen.evaluation.results import wilson_interval
 from demogen.exact_match import ExactMatch
 from demogen.loading import load_bundle
-from demogen.results import wilson_interval
 from tests.helpers import TRAINED_BUNDLE, demogen, python
 from tests.reference import reference_file
 

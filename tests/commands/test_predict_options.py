@@ -8,9 +8,9 @@ from transformers import pipeline
 
 from demogen.commands.predict import read_queries
 from demogen.datasets_scripts.storage import finish_dataset, write_shard
-from demogen.evaluation import evaluate
-from demogen.paper_figures import SCORES
-from demogen.results import published_scores, results_table, seeds_table
+from demogen.evaluation.paper_figures import SCORES
+from demogen.evaluation.results import published_scores, results_table, seeds_table
+from demogen.evaluation.scoring import evaluate
 from modeling_demogen import DemoGenModel, InputError
 from tests.commands.test_predict import GOOD, STATE, lines
 from tests.helpers import TRAINED_BUNDLE, demogen

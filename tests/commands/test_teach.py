@@ -7,16 +7,16 @@ import pyarrow as pa
 import pytest
 from transformers import pipeline
 
-from demogen import recipe
-from demogen.datasets_scripts import gscan
 from demogen.datasets_scripts.storage import finish_dataset, open_dataset, write_shard
-from demogen.evaluation import evaluate
+from demogen.datasets_scripts.worlds.gscan import language as gscan
+from demogen.evaluation.results import results_table
+from demogen.evaluation.scoring import evaluate
 from demogen.loading import attach_results
-from demogen.rare_words import teach_rare_words
-from demogen.results import results_table
+from demogen.recipe import run
+from demogen.recipe.rare_words import teach_rare_words
 from modeling_demogen import DemoGenModel, InputError, configuration_demogen
 from modeling_demogen.rules import PRIOR
-from modeling_demogen.usage import Usage
+from modeling_demogen.teaching import Usage
 from tests.commands.test_predict import lines
 from tests.helpers import BRIEF, TRAINED_BUNDLE, demogen
 
@@ -205,7 +205,7 @@ def test_a_rare_synonym_is_taught_only_where_training_has_the_rest_of_its_instru
 
 def test_a_run_keeps_its_rules_and_builds_with_its_k_shot(capsys, tmp_path, loaded, monkeypatch):
     # A bootstrap of six steps can be taught nothing, so the trained bundle's rule stands in for its lesson.
-    monkeypatch.setattr(recipe, "teach_rare_words", lambda bundle, data, adopt: bundle._adopt(loaded.rules))
+    monkeypatch.setattr(run, "teach_rare_words", lambda bundle, data, adopt: bundle._adopt(loaded.rules))
     options = [*BRIEF, "--system", "bootstrap", "--data-fraction", 0.001, "--k-shot", 3, "--out", tmp_path]
     status, printed, _ = demogen(capsys, "run", *options)
     assert status == 0

@@ -6,14 +6,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from demogen.datasets_scripts import builder, gscan_splits, output_folder
+from demogen.datasets_scripts import builder
 from demogen.datasets_scripts.audit import check_dataset
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.files import exclusive
 from demogen.datasets_scripts.hf_builder import BenchmarkBuilder
-from demogen.datasets_scripts.original import SPLITS
-from demogen.datasets_scripts.storage import open_dataset
-from modeling_demogen.errors import DemoGenError, InputError
+from demogen.datasets_scripts.importing.original import SPLITS
+from demogen.datasets_scripts.runtime.files import exclusive
+from demogen.datasets_scripts.storage import open_dataset, output_folder
+from demogen.datasets_scripts.worlds.gscan import splits as gscan_splits
+from modeling_demogen.records import DemoGenError, InputError
 from tests.reference import reference_file
 
 TINY = 0.0005

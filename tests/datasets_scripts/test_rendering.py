@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.grid import COLORS, SHAPES, SIZES
 from demogen.datasets_scripts.rendering import render, render_dataset
-from demogen.datasets_scripts.vocabulary import learn_processor
+from demogen.datasets_scripts.storage.vocabulary import learn_processor
+from demogen.datasets_scripts.worlds.grid import COLORS, SHAPES, SIZES
 from modeling_demogen import DemoGenModel, InputError
 from tests.helpers import BRIEF, demogen, random_model
 

@@ -12,7 +12,7 @@ from huggingface_hub import constants
 
 from demogen import cli
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.vocabulary import learn_processor
+from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from modeling_demogen import (
     BootstrapConfig,
     BootstrapModel,

@@ -3,7 +3,7 @@ import json
 import pytest
 from huggingface_hub import ModelCard
 
-from demogen.evaluation import evaluate
+from demogen.evaluation.scoring import evaluate
 from demogen.loading import attach_results
 from modeling_demogen import DemoGenModel, InputError
 

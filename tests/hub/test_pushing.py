@@ -7,7 +7,7 @@ import pytest
 from huggingface_hub import HfApi, ModelCard
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 
-from demogen.datasets_scripts.stamps import weights_fingerprint
+from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from demogen.datasets_scripts.storage import open_dataset, read_manifest
 from modeling_demogen import DemoGenError, DemoGenModel, InputError
 

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 
-from demogen.datasets_scripts.stamps import weights_fingerprint
+from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, InputError
 
 

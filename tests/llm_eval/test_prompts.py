@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.importer import import_dataset
+from demogen.datasets_scripts.importing.importer import import_dataset
 from demogen.llm_eval.chat import Chat, messages
 from demogen.llm_eval.examples import Answers, make_example, survey_answers
 from demogen.llm_eval.objective import IGNORED, collate

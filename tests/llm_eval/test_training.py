@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from demogen.cli import main
-from demogen.datasets_scripts.processes import processes
+from demogen.datasets_scripts.runtime.processes import processes
 from demogen.llm_eval import finetune, memory
 from demogen.llm_eval.adapter import ADAPTER_WEIGHTS
 from demogen.llm_eval.examples import make_example, survey_answers

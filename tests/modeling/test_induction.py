@@ -7,10 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from modeling_demogen import InputError
-from modeling_demogen.induction import Pair, disagreements, explain, explain_most, ranked_rules
-from modeling_demogen.rules import Rule, take_phrases
-from modeling_demogen.teaching import lesson_from
-from modeling_demogen.usage import Usage
+from modeling_demogen.rules import (
+    Pair,
+    Rule,
+    disagreements,
+    explain,
+    explain_most,
+    ranked_rules,
+    take_phrases,
+)
+from modeling_demogen.teaching import Usage, lesson_from
 
 SYMBOLS = "abc"
 SETS = [subset for size in (1, 2, 3) for subset in combinations(SYMBOLS, size)]

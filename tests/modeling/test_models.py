@@ -9,14 +9,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSeq2SeqLM
 
-from demogen.presets import PRESETS
+from demogen.recipe.presets import PRESETS
 from demogen.train.loop import score_teacher_forced
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InputError
 from modeling_demogen.candidates import closed
-from modeling_demogen.episodes import Episode, collate
+from modeling_demogen.episodes import END, FIRST_ID, START, Episode, collate
 from modeling_demogen.schema import StateSchema
 from modeling_demogen.supports import solve
-from modeling_demogen.tokens import END, FIRST_ID, START
 from tests.helpers import CLASSES, MOTIONS, python, random_model
 
 PAPER = {"architecture": "paper", "linear_bias": True, "activation": "relu"}

@@ -10,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from demogen.train.augment import permute_actions
-from modeling_demogen.episodes import collate
+from modeling_demogen.episodes import END, FIRST_ID, collate, describe_runs, from_run_tokens, to_run_tokens
 from modeling_demogen.frame import MOTIONS, dead_reckon
-from modeling_demogen.tokens import END, FIRST_ID, describe_runs, from_run_tokens, to_run_tokens
 from tests.helpers import random_model
 
 quick = settings(max_examples=60, derandomize=True, deadline=None)

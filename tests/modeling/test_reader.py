@@ -8,12 +8,10 @@ import torch
 
 from demogen.train.meanings import find_known_manners, find_referring_words
 from modeling_demogen import DemoGenProcessor, InputError, SupportSettings
-from modeling_demogen.episodes import Episode, collate, pad
+from modeling_demogen.episodes import FIRST_ID, Episode, collate, pad
 from modeling_demogen.frame import without_agent
-from modeling_demogen.manner import REACH
-from modeling_demogen.reading_bootstrap import REFERENT
+from modeling_demogen.modeling_reader import REACH, REFERENT
 from modeling_demogen.supports import generate_supports
-from modeling_demogen.tokens import FIRST_ID
 from tests.helpers import MOTIONS, random_model
 
 

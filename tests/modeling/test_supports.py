@@ -10,8 +10,8 @@ import torch
 
 from modeling_demogen import DemoGenModel, SupportSettings
 from modeling_demogen.candidates import rank_candidates
-from modeling_demogen.composing import compose, context_tokens, fit_context
-from modeling_demogen.tokens import END
+from modeling_demogen.episodes import END
+from modeling_demogen.supports import compose, context_tokens, fit_context
 from tests.helpers import TRAINED_BUNDLE
 
 PAPER = SupportSettings(count=16, samples=256, temperature=1, corruption="random", ranking="likelihood")

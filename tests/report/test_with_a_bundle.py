@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from demogen.commands import analyze, predict
-from demogen.datasets_scripts.stamps import weights_fingerprint
+from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from demogen.report.boards import GSCAN, board_of
 from modeling_demogen import DemoGenModel, DemoGenProcessor, InputError, SupportSettings
 from modeling_demogen.schema import StateSchema

@@ -11,8 +11,8 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from demogen.datasets_scripts.sampling import sample_episodes
-from demogen.presets import paper
+from demogen.datasets_scripts.storage.sampling import sample_episodes
+from demogen.recipe.presets import paper
 from demogen.train.batches import BatchOrder
 from demogen.train.loop import CHECKPOINT, Stage, train
 from demogen.train.optimizer import learning_rate, orthogonalize

@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from demogen.datasets_scripts.sampling import sample_episodes
+from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.augment import permute_words, prepend_runs, spoil_draft
 from demogen.train.generator import corrupt, group_by_instruction
 from demogen.train.icl import describe_supports
 from demogen.train.motions import infer_geometry
 from demogen.train.settings import GeneratorTraining
 from modeling_demogen import BootstrapConfig, InContextConfig
-from modeling_demogen.tokens import END
+from modeling_demogen.episodes import END
 
 MOVES = {"turn left": "turn left", "turn right": "turn right", "walk": "forward"}
 

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from demogen.analyses.descriptions import description, read_loosely
 from demogen.analyses.findings import Measures, NoMeaningError
 from demogen.analyses.runs import SavedRun, is_correct
-from demogen.datasets_scripts.stamps import weights_fingerprint
+from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from demogen.loading import load_bundle
-from modeling_demogen.errors import InputError
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE
-from modeling_demogen.records import Record
+from modeling_demogen.records import InputError, Record
 
 # As `DemoGenModel.answer`: (queries, each one's supports) -> predictions.
 Answerer = Callable[[Sequence[Record], Sequence[Sequence[Record]]], list[Record]]

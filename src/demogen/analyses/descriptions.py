@@ -2,10 +2,9 @@
 
 from functools import lru_cache
 
-from demogen.datasets_scripts import grid
-from demogen.datasets_scripts.grid import State, Thing
-from demogen.datasets_scripts.gscan import Command
-from demogen.datasets_scripts.worlds import WORLDS, World
+from demogen.datasets_scripts.worlds import WORLDS, World, grid
+from demogen.datasets_scripts.worlds.grid import State, Thing
+from demogen.datasets_scripts.worlds.gscan.language import Command
 from modeling_demogen.records import Record
 
 _ADVERBS = {adverb.split()[-1]: adverb for adverb in grid.ADVERBS}

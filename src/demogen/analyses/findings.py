@@ -7,8 +7,8 @@ from typing import Any
 from tabulate import tabulate
 
 from demogen.analyses.runs import SavedRun
-from demogen.datasets_scripts.files import read_json, write_json
-from modeling_demogen.errors import InputError
+from demogen.datasets_scripts.runtime.files import read_json, write_json
+from modeling_demogen.records import InputError
 
 FORMAT_VERSION = 1
 

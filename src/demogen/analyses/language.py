@@ -10,15 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from demogen.analyses.findings import Measures, share
-from demogen.datasets_scripts.files import atomic
-from demogen.datasets_scripts.paraphrase_draws import UNSEEN
-from demogen.datasets_scripts.paraphrase_templates import objects
-from demogen.datasets_scripts.processes import progress
+from demogen.datasets_scripts.paraphrase.draws import UNSEEN
+from demogen.datasets_scripts.paraphrase.templates import objects
+from demogen.datasets_scripts.runtime.files import atomic
+from demogen.datasets_scripts.runtime.processes import progress
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION
-from modeling_demogen.errors import DemoGenError, InputError
-from modeling_demogen.extras import import_extra
-from modeling_demogen.records import POSITION
+from modeling_demogen.records import POSITION, DemoGenError, InputError, import_extra
 
 SPACY_MODEL = "en_core_web_sm"
 MIN_COUNT = 5  # the authors' code discards rarer words

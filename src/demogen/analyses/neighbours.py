@@ -7,10 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from demogen.analyses.findings import Measures, NoMeaningError
-from demogen.datasets_scripts.processes import progress
+from demogen.datasets_scripts.runtime.processes import progress
 from demogen.datasets_scripts.storage import StoredDataset
-from modeling_demogen.errors import InputError
-from modeling_demogen.records import POSITION
+from modeling_demogen.records import POSITION, InputError
 
 RANKS = tuple(2**power for power in range(14))
 MAX_SLOTS = 1 << 32  # over all states; a slot is usually one byte

@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from demogen.analyses.findings import Measures
-from modeling_demogen.errors import InputError
-from modeling_demogen.extras import import_extra
-from modeling_demogen.records import Record
+from modeling_demogen.records import InputError, Record, import_extra
 
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 BINS = 10

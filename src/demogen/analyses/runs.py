@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from demogen.datasets_scripts.files import read_json
-from demogen.results import FORMAT_VERSION
-from modeling_demogen.errors import InputError
-from modeling_demogen.records import Record
+from demogen.datasets_scripts.runtime.files import read_json
+from demogen.evaluation.results import FORMAT_VERSION
+from modeling_demogen.records import InputError, Record
 
 RESULTS = "results.json"
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from demogen.analyses.runs import SavedRun, find_runs
 from demogen.datasets_scripts.storage import MANIFEST, StoredDataset, open_dataset
-from modeling_demogen.errors import InputError
-from modeling_demogen.records import Record
+from modeling_demogen.records import InputError, Record
 
 
 @dataclass(frozen=True)

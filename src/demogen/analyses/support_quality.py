@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from demogen.analyses.descriptions import cell, description, looks, read_loosely, resolve_loosely, state_of
 from demogen.analyses.findings import Measures, share
-from demogen.datasets_scripts import grid, gscan
-from demogen.datasets_scripts.grid import Thing
+from demogen.datasets_scripts.worlds import grid
+from demogen.datasets_scripts.worlds.grid import Thing
+from demogen.datasets_scripts.worlds.gscan import language as gscan
 from modeling_demogen.records import Record
 
 # Table 3's rows, in order. The first five hold of a support, and the rest of a query's supports together.

@@ -25,11 +25,10 @@ from demogen.analyses.findings import (
 )
 from demogen.analyses.runs import SavedRun, find_runs
 from demogen.analyses.sources import Source, data_labels, open_sources
-from demogen.datasets_scripts.paraphrase import PREFIX
-from demogen.datasets_scripts.processes import progress, say
+from demogen.datasets_scripts.paraphrase.rewording import PREFIX
+from demogen.datasets_scripts.runtime.processes import progress, say
 from demogen.datasets_scripts.storage import StoredDataset, open_dataset
-from modeling_demogen.errors import DemoGenError, InputError, located
-from modeling_demogen.records import Record
+from modeling_demogen.records import DemoGenError, InputError, Record, located
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,19 @@ from tabulate import tabulate
 
 from demogen.datasets_scripts.audit import check_dataset
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.files import read_json
-from demogen.datasets_scripts.importer import import_dataset
-from demogen.datasets_scripts.own_data import Layout
-from demogen.datasets_scripts.paraphrase import COUNTS, PREFIX, build_paraphrased, paraphrase_dataset
-from demogen.datasets_scripts.paraphrase_models import Paraphraser
+from demogen.datasets_scripts.importing.importer import import_dataset
+from demogen.datasets_scripts.importing.own_data import Layout
+from demogen.datasets_scripts.paraphrase.models import Paraphraser
+from demogen.datasets_scripts.paraphrase.rewording import (
+    COUNTS,
+    PREFIX,
+    build_paraphrased,
+    paraphrase_dataset,
+)
 from demogen.datasets_scripts.rendering import render_dataset
+from demogen.datasets_scripts.runtime.files import read_json
 from demogen.datasets_scripts.storage import StoredDataset
-from modeling_demogen.errors import DemoGenError
+from modeling_demogen.records import DemoGenError
 
 _DEFAULT_LAYOUT = Layout()
 _BANK = Paraphraser()

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import tyro
 
-from demogen import evaluation
-from demogen.datasets_scripts.processes import processes
+from demogen.datasets_scripts.runtime.processes import processes
 from demogen.datasets_scripts.storage import open_dataset
+from demogen.evaluation import scoring
+from demogen.evaluation.results import results_table
 from demogen.loading import load_bundle
-from demogen.results import results_table
 from modeling_demogen import InputError
 
 
@@ -40,7 +40,7 @@ def evaluate(
     if limit is not None and limit < 1:
         raise InputError(f"--limit is {limit}; it must be at least 1")
     dataset = open_dataset(data)
-    results = evaluation.evaluate(load_bundle(model), dataset, limit, seed, splits, out, allow_unknown_words)
+    results = scoring.evaluate(load_bundle(model), dataset, limit, seed, splits, out, allow_unknown_words)
     if processes().is_main_process:
         print(json_module.dumps(results, indent=2, ensure_ascii=False) if json else results_table(results))
 

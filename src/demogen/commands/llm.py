@@ -13,17 +13,17 @@ import torch
 import tyro
 from tabulate import tabulate
 
-from demogen import llm_evaluation
-from demogen.datasets_scripts.processes import processes, say
+from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.datasets_scripts.storage import StoredDataset, open_dataset
+from demogen.evaluation import language_models
 from demogen.llm_eval.adapter import Adapter, open_adapter, read_notes
 from demogen.llm_eval.export import export_prompts
 from demogen.llm_eval.finetune import finetune
 from demogen.llm_eval.language_model import LanguageModel, open_language_model
 from demogen.llm_eval.merging import merge
 from demogen.llm_eval.settings import DEFAULT_MODEL, AdapterRuntime, AdapterTraining, Decoding, PromptSettings
-from modeling_demogen.errors import InputError, located
-from modeling_demogen.settings import bounded, check_settings
+from modeling_demogen.configuration_demogen import bounded, check_settings
+from modeling_demogen.records import InputError, located
 
 _UNPREFIXED = tyro.conf.arg(name="")
 
@@ -161,7 +161,7 @@ def _evaluate(arguments: list[str]) -> None:
     if notes := adapter.notes if adapter else read_notes(base.folder):
         default = EvaluateOptions(data=options.data, prompt=notes.prompt)
         options = _parse(EvaluateOptions, "evaluate", arguments, default=default)
-    results = llm_evaluation.evaluate(
+    results = language_models.evaluate(
         base,
         adapter,
         data,
@@ -176,7 +176,7 @@ def _evaluate(arguments: list[str]) -> None:
         print(
             json.dumps(results, indent=2, ensure_ascii=False)
             if options.json
-            else llm_evaluation.results_table(results)
+            else language_models.results_table(results)
         )
 
 

@@ -8,9 +8,9 @@ from typing import Annotated
 import tyro
 
 from demogen.datasets_scripts.storage import open_dataset
-from demogen.presets import PRESETS, Settings, without_reader
-from demogen.recipe import Run
-from demogen.systems import SYSTEMS, apply_system
+from demogen.recipe.presets import PRESETS, Settings, without_reader
+from demogen.recipe.run import Run
+from demogen.recipe.systems import SYSTEMS, apply_system
 from demogen.train.settings import Runtime
 from modeling_demogen import InputError
 

@@ -8,17 +8,16 @@ from typing import Annotated
 import tyro
 
 from demogen.analyses.findings import warning_labels
-from demogen.datasets_scripts.files import atomic
-from demogen.datasets_scripts.processes import say
-from demogen.datasets_scripts.reading import read_records
+from demogen.datasets_scripts.importing.rows import read_records
+from demogen.datasets_scripts.runtime.files import atomic
+from demogen.datasets_scripts.runtime.processes import say
+from demogen.evaluation.results import leaks
 from demogen.loading import load_bundle
 from demogen.report.boards import board_of
 from demogen.report.drawing import draw as draw_svg
-from demogen.results import leaks
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.errors import located
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE
-from modeling_demogen.records import Record
+from modeling_demogen.records import Record, located
 
 STANDARD_INPUT = Path("-")
 MOST_DRAWN = 20

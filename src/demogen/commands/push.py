@@ -8,7 +8,7 @@ from typing import Annotated
 import tyro
 from transformers.utils import CONFIG_NAME, PROCESSOR_NAME
 
-from demogen.datasets_scripts.processes import say
+from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import MANIFEST, read_manifest
 from demogen.llm_eval.adapter import NOTES, files_to_push
 from demogen.llm_eval.language_model import ADAPTER_CONFIG
@@ -21,9 +21,8 @@ from modeling_demogen import (
     InContextModel,
     InputError,
 )
+from modeling_demogen.hub import Files, SavedFiles, files_in, upload
 from modeling_demogen.model_card import CARD, card_text, is_users_card
-from modeling_demogen.saved_files import SavedFiles
-from modeling_demogen.uploading import Files, files_in, upload
 
 _STAGES = {stage.config_class.model_type: stage for stage in (GeneratorModel, BootstrapModel, InContextModel)}
 

@@ -6,11 +6,10 @@ from typing import Annotated
 import tyro
 
 from demogen.analyses.runs import find_runs
-from demogen.datasets_scripts.files import atomic
-from demogen.datasets_scripts.processes import say
+from demogen.datasets_scripts.runtime.files import atomic
+from demogen.datasets_scripts.runtime.processes import say
 from demogen.report.page import report_page
-from modeling_demogen.errors import InputError
-from modeling_demogen.extras import import_extra
+from modeling_demogen.records import InputError, import_extra
 
 
 def report(

@@ -1,8 +1,8 @@
 """Train and score every stage. Finished stages are skipped, and an interrupted one resumes."""
 
 from demogen.commands.options import parse_run_options
-from demogen.datasets_scripts.processes import processes, say
-from demogen.results import results_table, seeds_table
+from demogen.datasets_scripts.runtime.processes import processes, say
+from demogen.evaluation.results import results_table, seeds_table
 
 
 def main(arguments: list[str]) -> None:

@@ -8,15 +8,15 @@ from typing import Annotated, Any
 import tyro
 from tabulate import tabulate
 
-from demogen.datasets_scripts.files import read_json
-from demogen.datasets_scripts.leaks import keeping_order, with_target_first
-from demogen.datasets_scripts.processes import processes
+from demogen.datasets_scripts.runtime.files import read_json
+from demogen.datasets_scripts.runtime.processes import processes
 from demogen.datasets_scripts.storage import open_dataset
+from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.datasets_scripts.strategies import Resources, Strategy, find_strategy, strategy_names
-from demogen.datasets_scripts.support_sets import write_support_set
-from demogen.datasets_scripts.vocabulary import learn_processor
+from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
+from demogen.datasets_scripts.strategies.support_sets import write_support_set
 from demogen.loading import load_solvers, locate_bundle
-from demogen.presets import Settings, cpu
+from demogen.recipe.presets import Settings, cpu
 from demogen.train.loop import FINISHED
 from modeling_demogen import (
     BootstrapModel,
@@ -26,9 +26,8 @@ from modeling_demogen import (
     InputError,
     SupportSettings,
 )
+from modeling_demogen.configuration_demogen import RetrievalSettings, bounded, check_settings
 from modeling_demogen.retrieval import DESCRIPTION
-from modeling_demogen.retrieval_settings import RetrievalSettings
-from modeling_demogen.settings import bounded, check_settings
 
 
 @dataclass(kw_only=True)

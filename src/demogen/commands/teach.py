@@ -6,12 +6,12 @@ from typing import Annotated
 import tyro
 
 from demogen.commands.predict import read_queries
-from demogen.datasets_scripts.action_lists import SEPARATORS, clean_actions, decode_list
-from demogen.datasets_scripts.files import atomic
-from demogen.datasets_scripts.processes import say
+from demogen.datasets_scripts.importing.action_lists import SEPARATORS, clean_actions, decode_list
+from demogen.datasets_scripts.runtime.files import atomic
+from demogen.datasets_scripts.runtime.processes import say
 from demogen.loading import load_bundle
 from modeling_demogen import InputError
-from modeling_demogen.errors import located
+from modeling_demogen.records import located
 from modeling_demogen.teaching import Example, read_example
 
 

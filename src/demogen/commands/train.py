@@ -3,7 +3,7 @@
 import argparse
 
 from demogen.commands.options import parse_run_options
-from demogen.datasets_scripts.processes import processes
+from demogen.datasets_scripts.runtime.processes import processes
 
 
 def main(arguments: list[str]) -> None:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from demogen.datasets_scripts import grid
-from demogen.datasets_scripts.grid import Cell
-from demogen.datasets_scripts.worlds import WORLDS
+from demogen.datasets_scripts.worlds import WORLDS, grid
+from demogen.datasets_scripts.worlds.grid import Cell
 from modeling_demogen import DemoGenModel
 from modeling_demogen.frame import MOTIONS
 from modeling_demogen.records import POSITION, Entity

@@ -9,8 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from demogen.analyses.descriptions import cell, verdict
-from demogen.datasets_scripts import grid
-from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, World, wording
+from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, World, grid, wording
 from demogen.report.boards import Board, is_placed
 from demogen.report.scene import describe, scene
 from demogen.report.templates import render

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from demogen import paper_figures
 from demogen.analyses.ablations import PARTS
 from demogen.analyses.findings import Finding, Measures, saved_finding
 from demogen.analyses.support_quality import CRITERIA, coverage, validity
 from demogen.analyses.targets import PATTERNS
-from demogen.datasets_scripts.processes import progress
+from demogen.datasets_scripts.runtime.processes import progress
+from demogen.evaluation import paper_figures
 from demogen.report.plots import Dots, Line, dot_plot, heat_map, line_plot
 from demogen.report.systems import Comparison, System
 

@@ -15,8 +15,7 @@ from demogen.report.boards import GSCAN, Board, inferred_board
 from demogen.report.drawing import draw
 from demogen.report.systems import Comparison, System, compare
 from demogen.report.templates import render
-from modeling_demogen.errors import located
-from modeling_demogen.records import Record
+from modeling_demogen.records import Record, located
 
 _SEARCHED = 2000  # queries of each split, for examples to draw
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from demogen.report.templates import printable
-from modeling_demogen.extras import import_extra
+from modeling_demogen.records import import_extra
 
 _WIDTH = 11.0  # inches
 _LABEL_LENGTH = 44

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from demogen.datasets_scripts import grid
+from demogen.datasets_scripts.worlds import grid
 from demogen.report.boards import Board, cell_of, is_box, is_placed, start_heading, trace
 from modeling_demogen.records import POSITION, Entity
 

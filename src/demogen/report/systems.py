@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from demogen.analyses.findings import warning_labels
 from demogen.analyses.runs import SavedRun
+from demogen.evaluation.paper_figures import SCORES, PaperScores
+from demogen.evaluation.results import published_scores
 from demogen.llm_eval.figure_10 import NAMES, figure_10
-from demogen.paper_figures import SCORES, PaperScores
-from demogen.results import published_scores
 
 _IGNORED_SETTINGS = ("seed", "checkpoint_every")
 

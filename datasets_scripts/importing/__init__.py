@@ -1,0 +1,1 @@
+"""Turning a benchmark's published files, or a user's own, into a data set."""

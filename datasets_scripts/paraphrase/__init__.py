@@ -1,0 +1,1 @@
+"""Rewording a benchmark's instructions, from a bank of patterns or with a language model."""

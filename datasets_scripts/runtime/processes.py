@@ -1,0 +1,54 @@
+"""The few things that work shared between processes needs, on one process or many."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from tqdm import tqdm
+
+from demogen.datasets_scripts.runtime.files import exclusive
+
+
+def on_cpu() -> bool:
+    """Accelerate must be told so, or each launched CPU process takes itself for the only one."""
+    return not torch.accelerator.is_available()
+
+
+def processes() -> PartialState:
+    return PartialState(cpu=on_cpu())
+
+
+@contextmanager
+def main_first() -> Iterator[bool]:
+    """Yield whether this is the main process. All enter together, and none leaves before the main one."""
+    state = processes()
+    state.wait_for_everyone()
+    yield state.is_main_process
+    state.wait_for_everyone()
+
+
+@contextmanager
+def owning(folder: Path) -> Iterator[None]:
+    """Hold `folder` for this group of processes, and refuse any other."""
+    with ExitStack() as stack:
+        with main_first() as is_main:
+            if is_main:
+                stack.enter_context(exclusive(folder))
+        yield
+
+
+def progress(name: str, **options: Any) -> tqdm:
+    """A bar on the main process's standard error, which in a log file updates only now and then."""
+    interval = 0.2 if sys.stderr.isatty() else 20
+    return tqdm(
+        desc=name, mininterval=interval, maxinterval=60, disable=not processes().is_main_process, **options
+    )
+
+
+def say(message: str) -> None:
+    if processes().is_main_process:
+        tqdm.write(message, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""gSCAN: its language and rules, its scenes, and its splits."""

@@ -1,0 +1,1 @@
+"""ReaSCAN: its language and rules, its commands and scenes, and its splits."""

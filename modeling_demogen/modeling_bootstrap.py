@@ -1,0 +1,145 @@
+"""The fast bootstrap. Its encoder finds what the words refer to, and its decoder gets there.
+
+The encoder sees neither positions nor attribute values, so it cannot learn that some kind of object, or
+some direction, is never the target.
+"""
+
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import EncoderDecoderCache
+
+from .configuration_demogen import BootstrapConfig
+from .episodes import FIRST_ID, PAD, describe_runs
+from .frame import EDGES, Frame, without_agent
+from .layers import (
+    DecoderStack,
+    EncoderStack,
+    Memory,
+    SummedEmbedding,
+    TokenHead,
+    ZeroEmbedding,
+    add_positions,
+    cached_length,
+    looks_embedding,
+)
+from .modeling_reader import MANNER_SIZE
+
+MAX_TOTAL = 31  # larger running totals share one embedding
+
+
+def _has_positions(config: BootstrapConfig) -> bool:
+    return bool(config.columns("row") and config.columns("column"))
+
+
+class Lexicon(nn.Module):
+    """Each word spreads one unit of belief over all named values and "none"."""
+
+    def __init__(self, config: BootstrapConfig) -> None:
+        super().__init__()
+        self.columns = config.columns("named")
+        self.sizes = [config.attribute_sizes[column] for column in self.columns]
+        self.logits = ZeroEmbedding(config.word_vocab_size, 1 + sum(self.sizes))
+        self.projection = nn.Linear(2 * len(self.columns), config.hidden_size)
+
+    def forward(self, input_ids: Tensor, entities: Tensor) -> Tensor:
+        """(B, N, D), from the belief in each entity's own value of each attribute, and in the others."""
+        belief = ((4 * self.logits(input_ids)).softmax(-1) * (input_ids != PAD)[..., None]).sum(1)
+        values = entities[..., self.columns]
+        starts = values.new_tensor(list(accumulate(self.sizes[:-1], initial=0)))
+        own = belief.gather(1, (values + starts).flatten(1)).view(values.shape) * (values > 0)
+        total = torch.stack([part.sum(1) for part in belief[:, 1:].split(self.sizes, 1)], 1)
+        return self.projection(torch.cat([own, total[:, None] - own], -1))
+
+
+class ReferentEncoder(nn.Module):
+    main_input_name = "input_ids"
+
+    def __init__(self, config: BootstrapConfig) -> None:
+        super().__init__()
+        width = config.hidden_size
+        self.numbers = config.columns("number")
+        self.described = config.described_columns
+        self.cell = config.columns("row") + config.columns("column")
+        self.moves = config.motions is not None
+
+        self.word_embedding = nn.Embedding(config.word_vocab_size, width)
+        self.word_norm = nn.LayerNorm(width)
+        # In a grid, words are never updated: they would fuse into the pairs that training has.
+        self.word_stack = None if _has_positions(config) else EncoderStack(config)
+        self.attribute_embedding = looks_embedding(config)
+        self.lexicon = Lexicon(config) if config.lexicon and config.columns("named") else None
+        self.stack = EncoderStack(config, 3 * len(self.numbers)) if config.attribute_kinds else None
+        self.frame = Frame(config) if _has_positions(config) else None
+        self.edge = nn.Embedding(1, width)
+
+    def forward(
+        self, input_ids: Tensor, entities: Tensor, mirror_first_view: Tensor | None = None, **kwargs: Any
+    ) -> Memory:
+        word_mask = input_ids != PAD
+        words = self.word_norm(add_positions(self.word_embedding(input_ids)))
+        if self.word_stack is not None:
+            words = self.word_stack(words, word_mask)
+        if self.stack is None:
+            return Memory(last_hidden_state=words, mask=word_mask)
+
+        agent = entities[:, 0]
+        if self.moves:
+            entities = without_agent(entities)
+        mask = torch.cat([entities.any(-1), word_mask], 1)
+        attributes = self.attribute_embedding(entities[..., self.described])
+        hidden = attributes if self.lexicon is None else self.lexicon(input_ids, entities)
+        hidden = self.stack(hidden, mask, self._compare(entities, words), context=words)
+
+        keys, values = [hidden, words], [hidden + attributes, words]
+        facts = None
+        if self.frame is not None:
+            edges = self.edge.weight.expand(len(words), EDGES, -1)
+            keys, values = [edges, *keys], [edges, *values]
+            mask = functional.pad(mask, (EDGES, 0), value=True)
+            facts = self.frame.locate(agent[:, self.cell], entities[..., self.cell], mirror_first_view)
+            facts = functional.pad(facts, (0, words.shape[1]))
+        return Memory(
+            last_hidden_state=torch.cat(keys, 1), value_states=torch.cat(values, 1), mask=mask, facts=facts
+        )
+
+    def _compare(self, entities: Tensor, words: Tensor) -> Tensor | None:
+        """Pair features (B, N, F, N + words): each number is less than, equal to or greater than another."""
+        if not self.numbers:
+            return None
+        own = entities[..., self.numbers, None]
+        other = own.permute(0, 3, 2, 1)
+        both = (own > 0) & (other > 0)
+        pairs = torch.cat([(other < own) & both, (other == own) & both, (other > own) & both], 2)
+        return functional.pad(pairs, (0, words.shape[1])).to(words.dtype)
+
+
+class FrameDecoder(nn.Module):
+    def __init__(self, config: BootstrapConfig) -> None:
+        super().__init__()
+        self.max_run = config.max_run
+        sizes = [FIRST_ID + config.action_symbols, config.max_run + 1, MAX_TOTAL + 1]
+        self.embedding = SummedEmbedding(sizes, config.hidden_size)
+        self.frame = Frame(config) if _has_positions(config) else None
+        self.moves = config.motions is not None
+        self.stack = DecoderStack(config, self.frame.features if self.frame else 0, relative_bias=True)
+        self.head = TokenHead(config)
+        is_told = config.architecture == "reader"
+        self.manner_input = nn.Linear(MANNER_SIZE, config.hidden_size, bias=False) if is_told else None
+
+    def forward(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache | None = None) -> Tensor:
+        """Logits (B, Q, vocabulary) for the positions of `prefix` (B, T) that `cache` has not seen."""
+        start = cached_length(cache)
+        runs = describe_runs(prefix, self.max_run)
+        columns = torch.stack([runs.symbol, runs.length, runs.total.clamp(max=MAX_TOTAL)], -1)
+        hidden = self.embedding(columns[:, start:])
+        if self.manner_input is not None:
+            hidden = hidden + 0.25 * self.manner_input(memory.manner)[:, None]
+        if not self.moves:
+            # With no changing view to show its progress, the decoder needs its position.
+            hidden = add_positions(hidden, start)
+        pairs = None if self.frame is None else self.frame(runs, memory.facts, start).to(hidden.dtype)
+        return self.head(self.stack(hidden, memory, cache, pairs))

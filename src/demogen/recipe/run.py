@@ -1,0 +1,291 @@
+"""The stages of a run, in order. Each makes what it needs first, and none is done twice."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from demogen.datasets_scripts.builder import build_dataset
+from demogen.datasets_scripts.runtime.files import atomic, write_json
+from demogen.datasets_scripts.runtime.processes import main_first, owning, processes
+from demogen.datasets_scripts.runtime.stamps import check_same, check_stamp, claim, weights_fingerprint
+from demogen.datasets_scripts.storage import MANIFEST, StoredDataset, open_dataset
+from demogen.datasets_scripts.storage.sampling import sample_episodes
+from demogen.datasets_scripts.storage.vocabulary import learn_processor
+from demogen.datasets_scripts.strategies import Resources, Strategy, find_strategy
+from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
+from demogen.datasets_scripts.strategies.support_sets import (
+    describe_support_set,
+    require_made_with,
+    support_settings,
+    write_support_set,
+)
+from demogen.evaluation.scoring import evaluate, expects_unknown_words, scored_splits
+from demogen.loading import attach_results
+from demogen.recipe.presets import Settings
+from demogen.recipe.rare_words import teach_rare_words
+from demogen.recipe.run_folder import RunFolder
+from demogen.train.bootstrap import train_bootstrap
+from demogen.train.generator import train_generator
+from demogen.train.icl import train_icl
+from demogen.train.loop import Curve, Stage, check_trackers
+from demogen.train.settings import Runtime
+from modeling_demogen import (
+    BootstrapModel,
+    DemoGenModel,
+    DemoGenProcessor,
+    GeneratorModel,
+    InContextModel,
+    InputError,
+)
+from modeling_demogen.configuration_demogen import check_settings
+from modeling_demogen.episodes import Episode
+from modeling_demogen.records import Record, in_known_words
+
+DEV_QUERIES = 1024
+
+
+class Run:
+    """One run. Use it inside `with run.owned()`, which keeps other processes out of its folder.
+
+    Args:
+        data: A data set's folder or Hub id. Without it, gSCAN is built in `data_folder`, or else in `out`.
+        support_set: Supports to train on, in place of the run's own.
+        reuse: Other runs' folders. A finished stage there with the same settings and inputs is copied.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        out: Path,
+        data: str | None = None,
+        support_set: str | None = None,
+        runtime: Runtime | None = None,
+        reuse: Sequence[Path] = (),
+        data_folder: Path | None = None,
+    ) -> None:
+        self.settings, self.out, self.runtime = copy.deepcopy(settings), out, runtime or Runtime()
+        check_settings(settings)
+        check_settings(self.runtime)
+        check_trackers(self.runtime.report_to)
+        if data is not None and settings.k_shot != Settings().k_shot:
+            raise InputError("--k-shot is for data that the run builds; give it to `demogen data build`")
+        self._strategy_class = find_strategy(settings.strategy)
+        if self._strategy_class.other_states:
+            self.settings.icl.model.support_states = self.settings.icl.model.sees_query = True
+        if settings.strategy != "demogen" or settings.supports.ranking != "manner":
+            self.settings.icl.model.edits = "words"  # other supports may differ in more than their manner
+        elif settings.method != "bootstrap" and settings.bootstrap.model.architecture != "reader":
+            raise InputError(
+                "supports.ranking manner needs the reader; for another bootstrap, give --system no-reader"
+            )
+        self._support_seed = settings.seed if settings.support_seed is None else settings.support_seed
+        self._folder, self._data_folder = RunFolder(out, reuse), data_folder or out / "data"
+        self._given_data = None if data is None else open_dataset(data)
+        self._given_supports = None if support_set is None else open_dataset(support_set)
+
+    @contextmanager
+    def owned(self) -> Iterator["Run"]:
+        self._folder.require_ours()
+        with owning(self.out):
+            yield self
+
+    @property
+    def stages(self) -> list[str]:
+        """The models that this run trains."""
+        if self.settings.method == "bootstrap":
+            return ["bootstrap"]
+        last = "icl" if self.settings.method == "in-context" else "augmented"
+        return ["bootstrap", *["generator"] * self._strategy_class.needs_generator, last]
+
+    @cached_property
+    def data(self) -> StoredDataset:
+        data = self._given_data or self._build_data()
+        if missing := [split for split in ("train", "dev") if split not in data.sizes]:
+            raise InputError(
+                f"{data.folder}: training needs a {missing[0]} split; it has {', '.join(data.sizes)}"
+            )
+        return with_target_first(data) if self.settings.target_first else data
+
+    @cached_property
+    def processor(self) -> DemoGenProcessor:
+        processor = learn_processor(self.data, self.settings.max_run)
+        return keeping_order(processor) if self.settings.target_first else processor
+
+    @cached_property
+    def bootstrap(self) -> BootstrapModel:
+        return self._trained("bootstrap", BootstrapModel, train_bootstrap, self.data)
+
+    @cached_property
+    def generator(self) -> GeneratorModel:
+        return self._trained("generator", GeneratorModel, train_generator, self.data)
+
+    @cached_property
+    def supports(self) -> StoredDataset:
+        strategy, resources = self.settings.strategy, self._resources
+        if (given := self._given_supports) is not None:
+            require_made_with(given, resources, strategy)
+            return given
+        examples = self.settings.icl.examples
+        limits = {"train": examples, "dev": min(DEV_QUERIES, examples or DEV_QUERIES)}
+        self._folder.borrow("supports", describe_support_set(strategy, resources, limits), MANIFEST)
+        with self._folder.timed("supports", is_repeat=(self.out / "supports" / MANIFEST).exists()):
+            return write_support_set(strategy, resources, limits, self.out / "supports")
+
+    @cached_property
+    def icl(self) -> InContextModel:
+        has_drafts = self.settings.supports.draft
+        return self._trained("icl", InContextModel, train_icl, self.supports, has_drafts, self.bootstrap)
+
+    @cached_property
+    def augmented(self) -> BootstrapModel:
+        return self._trained("augmented", BootstrapModel, train_bootstrap, self.data, self.supports)
+
+    @cached_property
+    def bundle(self) -> DemoGenModel:
+        """The bundle, which is then also saved in `model`."""
+        self._check_ahead()
+        bundle, folder = self._assemble().to(processes().device), self.out / "model"
+        with main_first() as is_main:
+            if is_main and not folder.exists():
+                with self._folder.timed("teaching"):
+                    teach_rare_words(bundle, self.data, adopt=self.settings.teach)
+                with atomic(folder) as scratch:
+                    bundle.save_pretrained(scratch)
+                    claim(scratch, {"teach": self.settings.teach})
+        saved = DemoGenModel.from_pretrained(folder)
+        check_same(_identity(saved), _identity(bundle), folder)
+        bundle.usage = saved.usage
+        bundle._adopt(saved.rules)
+        return bundle
+
+    def results(self) -> dict[str, Any]:
+        """Every stage, and then `results.json`."""
+        settings, predictions = self.settings, self.out / "predictions"
+        check_stamp(predictions, {"limit": settings.limit})
+        # A word that training lacks should stop the run now, and not after its last stage.
+        for split in scored_splits(self.data):
+            sample_episodes(self.data, split, settings.limit, settings.seed, self._encode_scored)
+        bundle = self.bundle
+        with self._folder.timed("evaluation", is_repeat=(self.out / "results.json").exists()):
+            results = evaluate(bundle, self.data, settings.limit, settings.seed, out=predictions)
+        with main_first() as is_main:
+            results["settings"] = asdict(settings)
+            results["seconds"] = self._folder.seconds()
+            results["learning_curves"] = self._folder.curves(self.stages)
+            if is_main:
+                attach_results(self.out / "model", results)
+                write_json(self.out / "results.json", results)
+        return results
+
+    def _encode_scored(self, row: Record) -> Episode:
+        if expects_unknown_words(self.data):
+            row = row | {"instruction": in_known_words(row["instruction"], self.processor.words)[0]}
+        return self.processor.encode_query(row)
+
+    def _build_data(self) -> StoredDataset:
+        folder, seed, fraction = self._data_folder, self.settings.data_seed, self.settings.data_fraction
+        with main_first() as is_main:
+            if is_main:
+                claim(folder, {"data_seed": seed, "data_fraction": fraction})
+                with self._folder.timed("data", is_repeat=(folder / MANIFEST).exists()):
+                    build_dataset("gscan", folder, seed=seed, fraction=fraction, k_shot=self.settings.k_shot)
+        return open_dataset(folder)
+
+    @cached_property
+    def _resources(self) -> Resources:
+        bootstrap, settings = self.bootstrap, self.settings
+        generator = self.generator if self._strategy_class.needs_generator else None
+        return Resources(
+            self.data,
+            self.processor,
+            generator,
+            bootstrap,
+            settings.supports,
+            self._support_seed,
+            settings.retrieval,
+            self.out / "strategy",
+        )
+
+    def _assemble(self) -> DemoGenModel:
+        settings = self.settings
+        names = [name for name in (settings.system, settings.strategy) if name != "demogen"]
+        labels: dict[str, Any] = {
+            "system": "+".join(names) or "demogen",
+            "strategy": "none" if settings.method == "bootstrap" else settings.strategy,
+            "oracle": self._strategy_class.oracle and settings.method != "bootstrap",
+            "seed": settings.seed,
+        }
+        if settings.method != "in-context":
+            answerer = self.bootstrap if settings.method == "bootstrap" else self.augmented
+            # The gold filter saw only training queries here, which is no leak.
+            unused = replace(settings.supports, gold_filter=False)
+            return DemoGenModel.from_parts(None, answerer, None, self.processor, unused, **labels)
+        icl, resources = self.icl, self._resources
+        strategy: Strategy = self._strategy_class(resources)
+        return DemoGenModel.from_parts(
+            resources.generator,
+            self.bootstrap,
+            icl,
+            self.processor,
+            settings.supports,
+            strategy.retriever,
+            **labels,
+        )
+
+    def _check_ahead(self) -> None:
+        """Refuse changed settings now, and not when their stage comes."""
+        check_stamp(self.out / "model", {"teach": self.settings.teach})
+        for name in self.stages:
+            check_stamp(self.out / name, self._stamp(name))
+        if self.settings.method != "bootstrap" and self._given_supports is None:
+            asked = {"strategy": self.settings.strategy, "supports": support_settings(self.settings.supports)}
+            check_stamp(self.out / "supports", asked)
+
+    def _training(self, name: str) -> Any:
+        return getattr(self.settings, "bootstrap" if name == "augmented" else name)
+
+    def _stamp(self, name: str) -> dict[str, Any]:
+        training = asdict(self._training(name))
+        del training["checkpoint_every"]  # it changes no weight
+        stamp = {"data": self.data.content_hash, "seed": self._seed(name), name: training}
+        if name != "generator":
+            stamp["max_run"] = self.settings.max_run
+        if name == "icl":
+            stamp["supports"] = {"draft": self.settings.supports.draft}
+        return stamp
+
+    def _seed(self, name: str) -> int:
+        return self.settings.seed if name == self.stages[-1] else self._support_seed
+
+    def _trained(
+        self,
+        name: str,
+        model_class: Any,
+        train: Callable[..., tuple[Any, Curve]],
+        examples: StoredDataset,
+        *more: Any,
+    ) -> Any:
+        stamp = self._stamp(name)
+        if name in ("icl", "augmented"):
+            stamp["support_set"] = self.supports.content_hash
+        stage = Stage(name, self.out / name, self._seed(name), self.runtime)
+        folder = self._folder.trained(
+            name,
+            stamp,
+            self.processor,
+            lambda: train(examples, self.processor, self._training(name), stage, *more),
+        )
+        return model_class.from_pretrained(folder).to(processes().device)
+
+
+def _identity(bundle: DemoGenModel) -> dict[str, Any]:
+    config = bundle.config
+    return {
+        "system": config.system,
+        "supports": config.support_settings,
+        "weights": weights_fingerprint(bundle),
+    }

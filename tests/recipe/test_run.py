@@ -1,0 +1,278 @@
+import json
+import shutil
+
+import pytest
+
+from demogen.commands.options import parse_run_options
+from demogen.datasets_scripts.runtime.files import exclusive
+from demogen.datasets_scripts.storage import finish_dataset, open_dataset, write_shard
+from demogen.datasets_scripts.strategies import find_strategy, strategy_names
+from demogen.recipe.systems import SYSTEMS
+from modeling_demogen import DemoGenModel
+from tests.helpers import BRIEF, demogen
+
+
+@pytest.fixture
+def run(capsys, small_gscan):
+    def run(out, *options, command=("run",)):
+        return demogen(capsys, *command, *BRIEF, "--data", small_gscan.folder, "--out", out, *options)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def finished_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("finished") / "run"
+
+
+@pytest.fixture
+def finished(finished_folder, run):
+    """A finished run, made once. Tests only read it."""
+    if not finished_folder.exists():
+        assert run(finished_folder)[0] == 0
+    return finished_folder
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def weights(folder, stage="model"):
+    return (folder / stage / "model.safetensors").read_bytes()
+
+
+def test_a_run_ends_with_a_bundle_results_and_a_table_and_repeats_nothing(finished, run, small_gscan):
+    written = {path: path.stat().st_mtime_ns for path in finished.rglob("*.safetensors")}
+    status, table, messages = run(finished)
+
+    assert status == 0
+    assert messages.count("already trained") == 3
+    assert {path: path.stat().st_mtime_ns for path in finished.rglob("*.safetensors")} == written
+    assert list(results(finished)["splits"]) == [split for split in small_gscan.sizes if split != "train"]
+    assert {scores["examples"] for scores in results(finished)["splits"].values()} == {4}
+    assert "bootstrap alone" in table
+    assert next(line for line in table.splitlines() if line.startswith("test_h")).split()[-2:] == [
+        "0.80",
+        "0.22",
+    ]
+    assert "test_h" in (finished / "model" / "README.md").read_text()
+    assert not list(finished.rglob("checkpoint*"))
+
+
+def test_evaluate_gives_the_runs_own_scores_and_predictions(finished, capsys, small_gscan, tmp_path):
+    options = ["--data", small_gscan.folder, "--limit", 4, "--json", "--out", tmp_path]
+    status, printed, _ = demogen(capsys, "evaluate", finished / "model", *options)
+    assert status == 0
+    assert json.loads(printed)["splits"] == results(finished)["splits"]
+    name = "test_h-00000.jsonl"
+    assert (tmp_path / name).read_text() == (finished / "predictions" / name).read_text()
+
+
+def test_the_stages_one_by_one_give_the_bundle_of_one_run(finished, run, tmp_path):
+    for stage in ("generator", "bootstrap"):
+        assert run(tmp_path, command=("train", stage))[1].strip() == str(tmp_path / stage)
+        assert not (tmp_path / "supports").exists()
+    assert run(tmp_path, command=("train", "icl"))[0] == 0
+    assert weights(tmp_path) == weights(finished)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--icl.learning-rate", "0.1"], "icl.learning_rate = 0.008, not 0.1"),
+        (["--seed", "3"], "seed = 0, not 3"),
+        (["--supports.count", "2"], "supports.count = 4, not 2"),
+        (["--supports.no-veto"], "supports.veto = True, not False"),
+        (["--strategy", "heuristic"], "strategy = demogen, not heuristic"),
+        (["--limit", "3"], "limit = 4, not 3"),
+    ],
+)
+def test_a_rerun_with_other_settings_is_refused_by_name(finished, run, options, named):
+    status, _, message = run(finished, *options)
+    assert status == 1
+    assert named in message
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--icl.steps", "0"], "icl.steps is 0"),
+        (["--bootstrap.model.hidden-size", "30"], "bootstrap.model.hidden_size (30)"),
+        (["--supports.ranking", "manner"], "needs the reader"),
+        (["--strategy", "best"], "no strategy called 'best'"),
+        (["--data", "/no/such/folder"], "/no/such/folder: no such folder"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(run, tmp_path, options, named):
+    status, _, message = run(tmp_path / "run", *options)
+    assert (status, message.count("\n")) == (1, 1)
+    assert named in message
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_second_process_on_the_folder_is_refused(run, tmp_path):
+    with exclusive(tmp_path):
+        status, _, message = run(tmp_path)
+    assert status == 1
+    assert "another process" in message
+
+
+def test_supports_from_another_model_are_detected(finished, run, tmp_path):
+    status, _, message = run(tmp_path, "--seed", 1, "--support-set", finished / "supports")
+    assert status == 1
+    assert "not from this run's bootstrap" in message
+
+
+def test_a_later_stage_is_not_kept_on_top_of_a_retrained_one(finished, run, tmp_path):
+    copy = shutil.copytree(finished, tmp_path / "run")
+    shutil.rmtree(copy / "bootstrap")
+    status, _, message = run(copy, "--bootstrap.steps", 3)
+    assert status == 1
+    assert "supports was started with made_with.bootstrap" in message
+
+
+def test_seeds_share_the_stages_that_they_have_in_common(finished, run, tmp_path):
+    status, table, messages = run(tmp_path, "--seeds", 0, 1, "--support-seed", 0)
+    first, second = tmp_path / "seed-0", tmp_path / "seed-1"
+    assert status == 0
+    assert messages.count("reusing") == 3
+    assert "seed 0" in table and "seed 1" in table
+    assert weights(first) == weights(finished)
+    assert weights(second, "bootstrap") == weights(first, "bootstrap")
+    assert weights(second, "icl") != weights(first, "icl")
+
+
+def test_without_data_seeds_share_one_gscan(capsys, tmp_path):
+    options = ["--system", "tf", "--data-fraction", 0.002, "--seeds", 4, 5, "--out", tmp_path]
+    assert demogen(capsys, "run", *BRIEF, *options)[0] == 0
+    hashes = {results(tmp_path / f"seed-{seed}")["data"]["content_hash"] for seed in (4, 5)}
+    assert hashes == {open_dataset(tmp_path / "data").content_hash}
+    assert weights(tmp_path / "seed-4") != weights(tmp_path / "seed-5")
+
+
+@pytest.mark.parametrize("system", [name for name in SYSTEMS if name not in ("demogen", "no-reader")])
+def test_every_system_runs_and_differs_from_demogen(finished, run, tmp_path, system):
+    status, _, messages = run(tmp_path, "--system", system, "--reuse", finished, "--limit", 1)
+    assert status == 0, messages
+    found = results(tmp_path)
+    assert (found["system"], found["oracle"], found["leaks"]) == (system, False, [])
+    assert weights(tmp_path) != weights(finished) or found["priors"] != results(finished)["priors"]
+
+
+@pytest.mark.parametrize("architecture", ["fast", "paper"])
+@pytest.mark.parametrize("strategy", [name for name in strategy_names() if name != "demogen"])
+def test_every_strategy_runs_with_both_architectures(
+    finished, run, tmp_path, small_gscan, strategy, architecture, request
+):
+    kind = find_strategy(strategy)
+    if strategy in ("covr", "gandr"):
+        request.getfixturevalue("sentence_model")
+    options = [
+        "--strategy",
+        strategy,
+        "--icl.model.architecture",
+        architecture,
+        "--reuse",
+        finished,
+        "--limit",
+        1,
+    ]
+    status, table, messages = run(tmp_path, *options)
+    assert status == 0, messages
+    assert (results(tmp_path)["system"], results(tmp_path)["oracle"]) == (strategy, kind.oracle)
+    assert ("ORACLE" in table) == kind.oracle
+
+    bundle = DemoGenModel.from_pretrained(tmp_path / "model")
+    assert bundle.icl.config.support_states == kind.other_states
+    if not kind.oracle:
+        saved = json.loads((tmp_path / "predictions" / "test_a-00000.jsonl").read_text())
+        answer = bundle.predict({"instruction": saved["instruction"], "state": saved["state"]})
+        assert answer.items() <= saved.items()
+
+
+@pytest.mark.parametrize(
+    ("flag", "leak"), [("--supports.gold-filter", "gold filter"), ("--target-first", "target first")]
+)
+def test_a_leak_is_stamped_on_every_result(finished, run, tmp_path, capsys, small_gscan, flag, leak):
+    status, table, _ = run(tmp_path, flag, "--reuse", finished, "--limit", 2)
+    again = demogen(capsys, "evaluate", tmp_path, "--data", small_gscan.folder, "--limit", 2, "--json")[1]
+    assert status == 0
+    assert f"LEAK: {leak}" in table
+    assert results(tmp_path)["leaks"] == json.loads(again)["leaks"] == [leak]
+    assert results(tmp_path)["data"] == json.loads(again)["data"]
+    assert leak in (tmp_path / "model" / "README.md").read_text()
+
+
+def test_the_paper_preset_takes_real_steps_at_a_small_width(capsys, small_gscan, tmp_path):
+    small = [
+        "model.hidden-size=16",
+        "model.encoder-layers=1",
+        "model.decoder-layers=1",
+        "examples=8",
+        "steps=2",
+        "batch-size=4",
+    ]
+    options = [f"--{stage}.{flag}" for stage in ("bootstrap", "generator", "icl") for flag in small]
+    options += ["--supports.samples", 32, "--limit", 1, "--data", small_gscan.folder, "--out", tmp_path]
+    assert demogen(capsys, "run", "--preset", "paper", *options)[0] == 0
+    assert results(tmp_path)["priors"] == []
+    assert [curve[-1]["step"] for curve in results(tmp_path)["learning_curves"].values()] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("with_state", [True, False])
+def test_own_data_in_another_script_runs_with_no_further_options(capsys, tmp_path, with_state):
+    verbs, things = {"режь": "切る", "жарь": "焼く"}, ["лук", "сыр", "хлеб"]
+    rows = [
+        {"instruction": f"{verb} {thing}", "actions": [thing, *[symbol] * count]}
+        | ({"state": [{"еда": thing, "штук": count}, {"еда": "соль"}]} if with_state else {})
+        for verb, symbol in verbs.items()
+        for thing in things
+        for count in range(1, 4)
+    ]
+    (tmp_path / "files").mkdir()
+    for split, part in (("train", rows * 3), ("test", rows[:3])):
+        (tmp_path / "files" / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part))
+    assert demogen(capsys, "data", "import", tmp_path / "files", "--out", tmp_path / "data")[0] == 0
+
+    status, table, messages = demogen(
+        capsys, "run", *BRIEF, "--data", tmp_path / "data", "--out", tmp_path / "run"
+    )
+    assert status == 0, messages
+    assert "no moving frame" in messages
+    assert "paper" not in table.splitlines()[0]
+    assert results(tmp_path / "run")["splits"]["test"]["examples"] == 3
+
+
+def test_a_test_word_that_training_lacks_stops_the_run_before_training(capsys, tmp_path):
+    (tmp_path / "files").mkdir()
+    for split, words in (("train", ["go"] * 20), ("test", ["go", "fly"])):
+        lines = [json.dumps({"instruction": word, "actions": ["a"]}) + "\n" for word in words]
+        (tmp_path / "files" / f"{split}.jsonl").write_text("".join(lines))
+    demogen(capsys, "data", "import", tmp_path / "files", "--out", tmp_path / "data")
+    status, _, message = demogen(
+        capsys, "run", *BRIEF, "--data", tmp_path / "data", "--out", tmp_path / "run"
+    )
+    assert status == 1
+    assert "split test, row 2: unknown word 'fly'" in message
+    assert not (tmp_path / "run" / "bootstrap").exists()
+
+
+def test_a_users_own_files_in_the_folder_are_never_written_over(run, tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    status, _, message = run(tmp_path)
+    assert (status, (tmp_path / "results.json").read_text()) == (1, "mine")
+    assert "results.json is in the way" in message
+
+
+def test_the_reader_is_the_default_for_benchmarks_and_a_choice_for_own_data(small_gscan, tmp_path):
+    write_shard(tmp_path, "train", 0, next(small_gscan.tables("train")))
+    finish_dataset(tmp_path, name="own", world=None, about={}, splits=["train"])
+
+    def recipe(data, *options):
+        settings = parse_run_options(["--data", str(data), *options], "run", None).settings
+        return settings.bootstrap.model.architecture, settings.supports.ranking, settings.icl.model.edits
+
+    reading, plain = ("reader", "manner", "manner"), ("fast", "nearest", "words")
+    assert recipe(small_gscan.folder) == recipe(tmp_path, "--system", "reader") == reading
+    assert recipe(tmp_path) == recipe(small_gscan.folder, "--system", "no-reader") == plain
+    assert recipe(tmp_path, "--preset", "paper", "--system", "ft")[:2] == ("paper", "likelihood")
