@@ -3,6 +3,8 @@
 format-1 is a run folder, without the copies of the code in its models, from
 
     demogen run --preset tiny --data-fraction 0.001 --limit 3 --icl.examples 64 --out format-1
+
+tests/release checks its bundle's answers, and all that release 0.1 itself wrote.
 """
 
 import json
@@ -12,21 +14,12 @@ import datasets
 import pytest
 
 from demogen.datasets_scripts.storage import open_dataset
-from modeling_demogen import DemoGenModel
 from tests.helpers import demogen
 from tests.reference import ROOT
+from tests.release.stored import assert_holds
 
 RUN = ROOT / "tests" / "fixtures" / "format-1"
 OPTIONS = ["--preset", "tiny", "--data-fraction", 0.001, "--limit", 3, "--icl.examples", 64]
-
-
-def test_the_bundle_gives_its_stored_outputs():
-    files = sorted((RUN / "predictions").glob("*.jsonl"))
-    stored = [json.loads(line) for path in files for line in path.read_text().splitlines()]
-    answers = DemoGenModel.from_pretrained(RUN / "model").predict(stored)
-    assert len(answers) > 20
-    assert {answer["answered_by"] for answer in answers} == {"draft", "icl"}
-    assert answers == [{name: row[name] for name in answers[0]} for row in stored]
 
 
 @pytest.mark.parametrize("name", ["data", "supports"])
@@ -41,4 +34,4 @@ def test_the_run_folder_is_taken_up_with_nothing_redone(tmp_path, capsys):
     status, _, messages = demogen(capsys, "run", *OPTIONS, "--out", copy)
     before, after = (json.loads((folder / "results.json").read_text()) for folder in (RUN, copy))
     assert (status, messages.count("already trained")) == (0, 3)
-    assert after["splits"] == before["splits"]
+    assert_holds(after["splits"], before["splits"], tolerance=0)
