@@ -68,7 +68,7 @@ def icl_rate(bundle: DemoGenModel, episodes: Sequence[Episode], folder: Path) ->
     )
     with FlopCounterMode(display=False) as counter:
         for episode in episodes[::8]:
-            model.train()(**collate([episode])).loss.backward()
+            model.train()(**collate([episode]), loss_only=True).loss.backward()
     operations = counter.get_total_flops() / len(episodes[::8]) * settings.batch_size * STEPS
     stage = Stage("icl", folder, 0, Runtime())
     return operations / seconds(

@@ -65,6 +65,11 @@ class DemoGenModel(DemoGenPreTrainedModel):
         self.generator = None if generator is None else GeneratorModel(GeneratorConfig(**generator))
         self.bootstrap = BootstrapModel(BootstrapConfig(**config.bootstrap_config))
         self.icl = None if icl is None else InContextModel(InContextConfig(**icl))
+        for part in self.children():
+            part.config._attn_implementation = config._attn_implementation
+        for name in ("output_hidden_states", "output_attentions"):
+            if getattr(config, name):
+                raise InputError(f"{name} has no meaning for a bundle; give it to one of its three models")
         self.processor: DemoGenProcessor
         self.retriever: Retriever | None = None
         self.usage = Usage()
@@ -91,6 +96,12 @@ class DemoGenModel(DemoGenPreTrainedModel):
         bundle._attach(processor)
         bundle.retriever = retriever
         return bundle.eval()
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
+        raise InputError(
+            "resize_token_embeddings has no meaning for a bundle, whose words are its processor's; "
+            "call it on one of the three models, or train on new words with --init-from"
+        )
 
     def _load_companions(self, files: SavedFiles) -> None:
         check_settings(self.support_settings)

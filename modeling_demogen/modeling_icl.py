@@ -15,10 +15,13 @@ from .configuration_demogen import InContextConfig
 from .episodes import END, FIRST_ID, PAD, START, describe_runs
 from .layers import (
     MASKED,
+    WORDS,
     Attention,
     DecoderStack,
+    Encoder,
     EncoderStack,
     FeedForward,
+    Layer,
     Memory,
     OutputProjection,
     Residual,
@@ -28,7 +31,9 @@ from .layers import (
     entity_embedding,
     final_norm,
     gather_rows,
+    indexed,
     squeeze_order,
+    word_table,
 )
 from .modeling_reader import MannerChange
 
@@ -54,7 +59,7 @@ def group_means(groups: Tensor, count: int, mask: Tensor, dtype: torch.dtype) ->
     return members.to(dtype) / members.sum(-1, keepdim=True).clamp(min=1)
 
 
-class PoolingLayer(nn.Module):
+class PoolingLayer(Layer):
     """Each token hears from its two neighbours, from its support, and from every token of its symbol.
 
     That is what self-attention over the supports would have to find, at a cost linear in their length.
@@ -86,24 +91,27 @@ class PoolingLayer(nn.Module):
         return self.feed_forward(self.residual(hidden, listen))
 
 
-class SupportEncoder(nn.Module):
-    main_input_name = "input_ids"
-
+class SupportEncoder(Encoder):
     def __init__(self, config: InContextConfig) -> None:
         super().__init__()
         width = config.hidden_size
         self.max_run, self.symbols = config.max_run, FIRST_ID + config.action_symbols
-        self.vocabulary = config.word_vocab_size
         self.run_embedding = SummedEmbedding([config.max_run + 1, *[MAX_COUNT + 1] * 3, 2], width)
         self.manner_change = MannerChange(config) if config.edits == "manner" else None
         if self.manner_change is None:
             # One row for each word added to the query, one for each word removed, and one for no difference.
-            self.edit_embedding = nn.Embedding(2 * self.vocabulary + 1, width)
+            self.edit_embedding = indexed(
+                nn.Embedding(2 * config.word_vocab_size + 1, width), [WORDS, WORDS, 1]
+            )
         self.layers = nn.ModuleList(PoolingLayer(config) for _ in range(config.encoder_layers))
         self.norm = final_norm(config)
         self.blank = nn.Embedding(1, width)  # always there to attend to, even with no support
         self.state_difference = StateDifference(config) if config.support_states else None
         self.query_encoder = QueryEncoder(config) if config.sees_query else None
+        if config.sees_query:
+            self.input_table = "query_encoder.word_embedding"
+        else:
+            self.input_table = "manner_change.manner.embedding" if self.manner_change else "edit_embedding"
 
     def forward(
         self,
@@ -135,7 +143,7 @@ class SupportEncoder(nn.Module):
         table = self.edit_embedding.weight
 
         def count(words: Tensor) -> Tensor:
-            bags = table.new_zeros(*words.shape[:-1], self.vocabulary)
+            bags = table.new_zeros(*words.shape[:-1], len(table) // 2)
             return bags.scatter_add(-1, words, (words != PAD).to(table.dtype))
 
         change = count(support_input_ids) - count(input_ids[:, None])
@@ -180,7 +188,7 @@ class QueryEncoder(nn.Module):
 
     def __init__(self, config: InContextConfig) -> None:
         super().__init__()
-        self.word_embedding = nn.Embedding(config.word_vocab_size, config.hidden_size)
+        self.word_embedding = word_table(config, config.hidden_size)
         self.word_norm = nn.LayerNorm(config.hidden_size)
         self.entity_embedding = entity_embedding(config)
         self.stack = EncoderStack(config)

@@ -19,7 +19,19 @@ from torch.nn import functional
 from .configuration_demogen import BootstrapConfig, Seq2SeqConfig
 from .episodes import FIRST_ID, PAD, START, describe_runs
 from .frame import EDGES, Frame, dead_reckon, without_agent
-from .layers import MASKED, Memory, PatchEmbedding, ZeroEmbedding, looks_embedding
+from .layers import (
+    MASKED,
+    WORDS,
+    Encoder,
+    Layer,
+    Memory,
+    PatchEmbedding,
+    ZeroEmbedding,
+    indexed,
+    looks_embedding,
+    values_of,
+    word_table,
+)
 
 HEADS = 4
 STEPS = 6  # pair features: one cell less, the same or one more, in rows and in columns
@@ -30,6 +42,30 @@ PATCH_MEASURES = 2
 CLOSING_STEPS = 2  # after the first word, for what can be settled only once all words are read
 
 
+class Lexicon(ZeroEmbedding):
+    """Each word spreads one unit of belief over "none" and all named values."""
+
+    def __init__(self, config: BootstrapConfig) -> None:
+        named = config.columns("named")
+        sizes = [config.attribute_sizes[column] for column in named]
+        super().__init__(config.word_vocab_size, 1 + sum(sizes))
+        self.named, self.sizes = named, sizes
+        indexed(self, [WORDS], [1, *map(values_of, named)])
+
+    def beliefs(self, words: Tensor) -> Tensor:
+        """(B, T) to (B, T, 1 + values)."""
+        return (4 * self(words)).softmax(-1)
+
+    def fit(self, belief: Tensor, entities: Tensor) -> Tensor:
+        """(B, T, N, 2 * attributes): belief in an entity's own value of each attribute, and in the others."""
+        values = entities[..., self.named]
+        places = (values + values.new_tensor(list(accumulate(self.sizes[:-1], initial=0)))).flatten(1)
+        own = belief.gather(2, places[:, None].expand(-1, belief.shape[1], -1)).unflatten(2, values.shape[1:])
+        own = own * (values > 0)[:, None]
+        total = torch.stack([part.sum(-1) for part in belief[..., 1:].split(self.sizes, -1)], -1)
+        return torch.cat([own, total[:, :, None] - own], -1)
+
+
 class ValueMatch(nn.Module):
     """Compares named entities. It never shows a value, so none can be learned to be "never the target"."""
 
@@ -37,8 +73,7 @@ class ValueMatch(nn.Module):
         super().__init__()
         self.named, self.numbers = config.columns("named"), config.columns("number")
         self.cell = config.columns("row") + config.columns("column")
-        self.sizes = [config.attribute_sizes[column] for column in self.named]
-        self.lexicon = ZeroEmbedding(config.word_vocab_size, 1 + sum(self.sizes))
+        self.lexicon = Lexicon(config)
         self.word_features = max(1, 2 * len(self.named))
         self.pair_features = len(self.named) + 4 * len(self.numbers)
 
@@ -51,15 +86,10 @@ class ValueMatch(nn.Module):
             is_within = ((offset >= 0) & (offset < other[..., None])).all(-1)
             pairs += [other < own, other == own, other > own, is_within]
 
-        belief = (4 * self.lexicon(words)).softmax(-1)
+        belief = self.lexicon.beliefs(words)
         if not self.named:
             return belief[..., None].expand(-1, -1, entities.shape[1], -1), pairs
-        values = entities[..., self.named]
-        places = (values + values.new_tensor(list(accumulate(self.sizes[:-1], initial=0)))).flatten(1)
-        own = belief.gather(2, places[:, None].expand(-1, words.shape[1], -1)).unflatten(2, values.shape[1:])
-        own = own * (values > 0)[:, None]
-        total = torch.stack([part.sum(-1) for part in belief[..., 1:].split(self.sizes, -1)], -1)
-        return torch.cat([own, total[:, :, None] - own], -1), pairs
+        return self.lexicon.fit(belief, entities), pairs
 
 
 class PatchMatch(nn.Module):
@@ -71,13 +101,32 @@ class PatchMatch(nn.Module):
         super().__init__()
         self.patch = PatchEmbedding(config, config.hidden_size)
         self.features = nn.Linear(config.hidden_size, PATCH_FEATURES + PATCH_MEASURES)
-        self.lexicon = ZeroEmbedding(config.word_vocab_size, PATCH_FEATURES)
+        self.lexicon = word_table(config, PATCH_FEATURES, ZeroEmbedding)
 
     def forward(self, words: Tensor, entities: Tensor) -> tuple[Tensor, list[Tensor]]:
         features, measures = self.features(self.patch(entities)).split([PATCH_FEATURES, PATCH_MEASURES], -1)
         excess = 2 * (measures[:, None] - measures[:, :, None])
         pairs = torch.cat([excess - 1, -excess - 1], -1).sigmoid()
         return 2 * self.lexicon(words)[:, :, None] * features.tanh()[:, None], list(pairs.unbind(-1))
+
+
+class ReaderStep(Layer):
+    """Every entity reads one word."""
+
+    is_recorded = False  # its rows are sorted by length, and those without the word are left out
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.step = nn.Linear(inputs, 2 * width, bias=False)
+
+    def forward(
+        self, state: Tensor, voices: Tensor, question: Tensor, features: Tensor, fit: Tensor, word: Tensor
+    ) -> Tensor:
+        asked = (question @ features).unflatten(-1, (state.shape[1], -1))
+        heard = (asked + voices[:, None, None]).sigmoid().sum(-1)
+        inputs = torch.cat([state, heard.mT, fit], -1).to(state.dtype)
+        gate, proposal = (self.step(inputs) + word[:, None]).to(state.dtype).chunk(2, -1)
+        return torch.lerp(state, proposal.tanh(), (gate - RELUCTANCE).sigmoid())
 
 
 class Reader(nn.Module):
@@ -87,12 +136,12 @@ class Reader(nn.Module):
         self.cell = config.columns("row") + config.columns("column")
         self.match = PatchMatch(config) if config.patch_values else ValueMatch(config)
         features = STEPS + self.match.pair_features + 2  # the last two are "itself" and "anyone"
-        self.word_input = ZeroEmbedding(config.word_vocab_size, 2 * width)
-        self.relation_lexicon = ZeroEmbedding(config.word_vocab_size, HEADS * features)
-        self.own_weights = ZeroEmbedding(config.word_vocab_size, HEADS * (features - STEPS))
+        self.word_input = word_table(config, 2 * width, ZeroEmbedding)
+        self.relation_lexicon = word_table(config, HEADS * features, ZeroEmbedding)
+        self.own_weights = word_table(config, HEADS * (features - STEPS), ZeroEmbedding)
         self.usual_weights = nn.Embedding(HEADS, features)
         inputs = width + HEADS + self.match.word_features
-        self.layers = nn.ModuleDict({"step": nn.Linear(inputs, 2 * width, bias=False)})
+        self.layers = ReaderStep(inputs, width)
         self.score = nn.Linear(width, 1, bias=False)
 
     def forward(self, input_ids: Tensor, entities: Tensor) -> Tensor:
@@ -117,11 +166,7 @@ class Reader(nn.Module):
             state = functional.pad(state, (0, 0, 0, 0, 0, rows - len(state)))
             # An entity tells others only the score that would pick it, so any phrase is read like the whole.
             voices = self._scores(state) + absent[:rows]
-            asked = (question[:rows] @ features[:rows]).unflatten(-1, (present.shape[1], -1))
-            heard = (asked + voices[:, None, None]).sigmoid().sum(-1)
-            inputs = torch.cat([state, heard.mT, fit[:rows]], -1)
-            gate, proposal = (self.layers["step"](inputs) + word[:rows, None]).to(state.dtype).chunk(2, -1)
-            state = torch.lerp(state, proposal.tanh(), (gate - RELUCTANCE).sigmoid())
+            state = self.layers(state, voices, question[:rows], features[:rows], fit[:rows], word[:rows])
         return self._scores(state).float().masked_fill(~present, MASKED)[order.argsort()]
 
     def _scores(self, state: Tensor) -> Tensor:
@@ -162,8 +207,8 @@ class MannerEncoder(nn.Module):
 
     def __init__(self, config: Seq2SeqConfig) -> None:
         super().__init__()
-        self.alone = ZeroEmbedding(config.word_vocab_size, MANNER_SIZE)
-        self.embedding = ZeroEmbedding(config.word_vocab_size, WORD_SIZE)
+        self.alone = word_table(config, MANNER_SIZE, ZeroEmbedding)
+        self.embedding = word_table(config, WORD_SIZE, ZeroEmbedding)
         self.phrase = nn.Linear((2 * REACH + 1) * WORD_SIZE, PHRASE_SIZE)
         self.output = nn.Linear(PHRASE_SIZE, MANNER_SIZE, bias=False)
 
@@ -202,8 +247,8 @@ PHRASE_PRICE = 0.01
 EDGE, OTHER, REFERENT = range(3)
 
 
-class ReadingEncoder(nn.Module):
-    main_input_name = "input_ids"
+class ReadingEncoder(Encoder):
+    input_table = "reader.word_input"
 
     def __init__(self, config: BootstrapConfig) -> None:
         super().__init__()

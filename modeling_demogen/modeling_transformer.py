@@ -21,8 +21,10 @@ from .episodes import PAD
 from .layers import (
     Attention,
     DecoderStack,
+    Encoder,
     EncoderStack,
     FeedForward,
+    Layer,
     Memory,
     Residual,
     TokenHead,
@@ -33,6 +35,8 @@ from .layers import (
     gather_rows,
     mask_bias,
     squeeze_order,
+    token_table,
+    word_table,
 )
 from .records import MAX_WORDS
 
@@ -41,14 +45,12 @@ def input_norm(config: Seq2SeqConfig) -> nn.Module:
     return nn.Sequential(nn.LayerNorm(config.hidden_size), nn.Dropout(config.dropout))
 
 
-class PlainEncoder(nn.Module):
+class PlainEncoder(Encoder):
     """Bidirectional attention over the entities, which have no order, and the words, which do."""
-
-    main_input_name = "input_ids"
 
     def __init__(self, config: Seq2SeqConfig) -> None:
         super().__init__()
-        self.word_embedding = nn.Embedding(config.word_vocab_size, config.hidden_size)
+        self.word_embedding = word_table(config, config.hidden_size)
         self.entity_embedding = entity_embedding(config)
         self.input_norm = input_norm(config)
         self.stack = EncoderStack(config)
@@ -68,7 +70,7 @@ class PlainEncoder(nn.Module):
 class PlainDecoder(nn.Module):
     def __init__(self, config: Seq2SeqConfig) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.embedding = token_table(config)
         self.input_norm = input_norm(config)
         self.stack = DecoderStack(config)
         self.head = TokenHead(config)
@@ -85,17 +87,15 @@ class PlainDecoder(nn.Module):
 MARKERS = 6  # state, instruction and actions of a support; state, instruction and close of the query
 
 
-class SequenceEncoder(nn.Module):
+class SequenceEncoder(Encoder):
     """Reads every support and then the query as one long sequence."""
-
-    main_input_name = "input_ids"
 
     def __init__(self, config: InContextConfig) -> None:
         super().__init__()
         self.support_states = config.support_states
         self.markers = nn.Embedding(MARKERS, config.hidden_size)
-        self.word_embedding = nn.Embedding(config.word_vocab_size, config.hidden_size)
-        self.action_embedding = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.word_embedding = word_table(config, config.hidden_size)
+        self.action_embedding = token_table(config)
         self.entity_embedding = entity_embedding(config)
         self.input_norm = input_norm(config)
         self.stack = EncoderStack(config)
@@ -141,7 +141,7 @@ class SequenceEncoder(nn.Module):
         return torch.cat(tokens, 2).flatten(1, 2), torch.cat(masks, 2).flatten(1)
 
 
-class CrossLayer(nn.Module):
+class CrossLayer(Layer):
     """One stream reads another."""
 
     def __init__(self, config: BootstrapConfig) -> None:
@@ -162,14 +162,12 @@ class CrossLayer(nn.Module):
         return self.feed_forward(self.residual(hidden, read))
 
 
-class TwoStreamEncoder(nn.Module):
+class TwoStreamEncoder(Encoder):
     """ViLBERT: words read entities and entities read words, with no attention within a stream."""
-
-    main_input_name = "input_ids"
 
     def __init__(self, config: BootstrapConfig) -> None:
         super().__init__()
-        self.word_embedding = nn.Embedding(config.word_vocab_size, config.hidden_size)
+        self.word_embedding = word_table(config, config.hidden_size)
         self.position_embedding = nn.Embedding(MAX_WORDS, config.hidden_size)
         self.entity_embedding = entity_embedding(config)
         self.word_norm, self.entity_norm = input_norm(config), input_norm(config)
@@ -210,6 +208,7 @@ class LatentEncoder(PlainEncoder):
         super().__init__(config)
         self.latents = nn.Embedding(config.latents, config.hidden_size)
         self.reader = CrossLayer(config)
+        self.reader.takes_muon = False  # it stands where other encoders have their embeddings
 
     def forward(self, input_ids: Tensor, entities: Tensor, **kwargs: Any) -> Memory:
         latents = self.reader(

@@ -167,7 +167,7 @@ def _accumulate_gradient(
 
 
 def _episode_loss(model: Any, episodes: Sequence[Episode], device: torch.device) -> torch.Tensor:
-    return model(**collate(episodes, device)).loss
+    return model(**collate(episodes, device), loss_only=True).loss
 
 
 def _tokens(episodes: Sequence[Episode]) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from demogen.train.settings import Training
 
@@ -73,12 +74,19 @@ class Muon(torch.optim.AdamW):
                 weight.sub_(update, alpha=group["lr"] * scale)
 
 
-def make_optimizer(model: nn.Module, settings: Training) -> Muon:
-    in_blocks = {
+def _layer_matrices(model: nn.Module) -> set[Tensor]:
+    """The linear maps inside layers, which have one base class in our models and in language models."""
+    return {
         module.weight
-        for name, module in model.named_modules()
-        if settings.optimizer == "muon" and isinstance(module, nn.Linear) and ".layers." in name
+        for layer in model.modules()
+        if isinstance(layer, GradientCheckpointingLayer) and getattr(layer, "takes_muon", True)
+        for module in layer.modules()
+        if isinstance(module, nn.Linear)
     }
+
+
+def make_optimizer(model: nn.Module, settings: Training) -> Muon:
+    in_blocks = _layer_matrices(model) if settings.optimizer == "muon" else set()
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     groups = [
         {"params": [w for w in weights if w in in_blocks], "orthogonal": True},
