@@ -53,7 +53,7 @@ def plain_rows() -> list[Record]:
 
 
 def untaught_checkpoint() -> DemoGenModel:
-    return load_bundle(str(BUNDLE))._with_rules([])
+    return load_bundle(str(BUNDLE)).with_rules([])
 
 
 def plain_answers(bundle: DemoGenModel, rows: Sequence[Record], phrase: str) -> dict[str, list[str]]:
@@ -120,7 +120,7 @@ def split_g() -> None:
 
     def timed(example: Record) -> Lesson:
         start = time.perf_counter()
-        (lesson,) = bundle._with_rules([]).teach(example, phrase)
+        (lesson,) = bundle.with_rules([]).teach(example, phrase)
         seconds.append(time.perf_counter() - start)
         return lesson
 
@@ -216,7 +216,7 @@ def held_out() -> None:
 
 
 def first_lesson(bundle: DemoGenModel, examples: Sequence[Record]) -> Lesson:
-    return bundle._with_rules([]).teach(examples)[0]
+    return bundle.with_rules([]).teach(examples)[0]
 
 
 if __name__ == "__main__":

@@ -151,7 +151,7 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         purpose=_PURPOSES.get(model_type, ""),
         source=source,
         is_bundle=is_bundle,
-        needs_supports=is_bundle and model._needs_given_supports,
+        needs_supports=is_bundle and model.needs_given_supports,
         retrieves=is_bundle and model.retriever is not None,
         decode="decode_words" if model_type == "demogen-generator" else "decode_actions",
         vocabulary=is_bundle and _vocabulary(model.processor),

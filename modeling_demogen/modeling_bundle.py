@@ -6,9 +6,12 @@ import json
 import reprlib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import asdict
+from dataclasses import asdict, fields, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+
+from transformers import PreTrainedConfig
 
 from .configuration_demogen import (
     BootstrapConfig,
@@ -27,13 +30,15 @@ from .records import InputError, Record, clean_instruction, in_known_words, loca
 from .retrieval import DESCRIPTION, Retriever
 from .rules import Rule, take_phrases
 from .seq2seq import DemoGenPreTrainedModel
-from .supports import Answer, compose, fit_context, generate_supports, solve
-from .teaching import Example, Lesson, Usage, by_phrase, learn, read_example
+from .supports import GENERATING, Answer, Support, as_target, compose, fit_context, sample_supports, solve
+from .teaching import Example, Lesson, Usage, learn_rules, read_example
 
 QUERIES_AT_ONCE = 128
 QUERY_FIELDS = ("id", "instruction", "state", "image")
-_GENERATING_STRATEGIES = ("demogen", "demogen-unfiltered")
 _RETRIEVAL = "retrieval"  # the subfolder of a retriever
+# Fields of a config that change no answer, and those that `fingerprint` reads from the parts themselves.
+_LABELS = {"format_version", "system", "oracle", *(field.name for field in fields(PreTrainedConfig))}
+_NESTED = {"generator_config", "bootstrap_config", "icl_config", "support_settings"}
 
 
 class ParsedQuery(NamedTuple):
@@ -42,16 +47,25 @@ class ParsedQuery(NamedTuple):
     episode: Episode
     warnings: list[str]
     rules: list[Rule]
+    has_unknown_words: bool = False  # which were corrected or left out
 
 
 def _nested_config(part: DemoGenPreTrainedModel) -> dict[str, Any]:
     return {name: value for name, value in part.config.to_diff_dict().items() if name != "auto_map"}
 
 
+def _chosen(settings: Any) -> dict[str, Any]:
+    """The fields that differ from their defaults, so that a release which adds one changes no fingerprint."""
+    default, names = type(settings)(), {field.name for field in fields(settings)} - _LABELS - _NESTED
+    return {name: value for name in names if (value := getattr(settings, name)) != getattr(default, name)}
+
+
 class DemoGenModel(DemoGenPreTrainedModel):
     """The generator, the bootstrap, the in-context model, the processor and the support settings.
 
     A baseline has no in-context model, and a bundle whose supports come from elsewhere has no generator.
+    Users call `predict`, `answer` and `teach`. The rest of the package also has `parse` with
+    `predict_parsed`, `answer_parsed` and `draft_parsed`, and `with_rules`, `set_rules` and `fingerprint`.
     """
 
     config: DemoGenConfig
@@ -106,15 +120,22 @@ class DemoGenModel(DemoGenPreTrainedModel):
     def _load_companions(self, files: SavedFiles) -> None:
         check_settings(self.support_settings)
         self._attach(DemoGenProcessor._from_files(files))
-        self._adopt(self.rules)  # which checks them
+        self.set_rules(self.rules)  # which checks them
         self.usage = Usage.load(files)
-        if self.config.strategy not in _GENERATING_STRATEGIES and files.find(f"{_RETRIEVAL}/{DESCRIPTION}"):
+        if self.config.strategy not in GENERATING and files.find(f"{_RETRIEVAL}/{DESCRIPTION}"):
             self.retriever = Retriever.load(
                 lambda name: files.require(f"{_RETRIEVAL}/{name}"), self.processor
             )
+        results = getattr(self.config, "results", None)
+        if results and results.get("measured_on") == self._first_fingerprint():
+            results["measured_on"] = self.fingerprint()
 
     def _save_companions(self, folder: Path) -> None:
         self.processor.save_pretrained(folder)
+        self._save_learned(folder)
+
+    def _save_learned(self, folder: Path) -> None:
+        """Save all that training left beside the weights. `fingerprint` covers whatever is written here."""
         self.usage.save(folder)
         if self.retriever is not None:
             self.retriever.save(folder / _RETRIEVAL)
@@ -124,15 +145,28 @@ class DemoGenModel(DemoGenPreTrainedModel):
         for name, part in self.named_children():
             setattr(self.config, f"{name}_config", _nested_config(part))  # a limit may have been tuned there
         results = getattr(self.config, "results", None)
-        if results and results.get("measured_on") != self._fingerprint():
+        if results and results.get("measured_on") != self.fingerprint():
             warnings.warn(
                 "the bundle has changed since its evaluation; its results are dropped", stacklevel=2
             )
             del self.config.results
         super().save_pretrained(save_directory, *args, **kwargs)
 
-    def _fingerprint(self) -> str:
-        """Changes with the weights, and with the settings that a user may tune without training."""
+    def fingerprint(self) -> str:
+        """Changes with all that can change an answer: weights, configs, vocabularies and companions."""
+        parts = {name: _chosen(part.config) for name, part in self.named_children()}
+        settings = [_chosen(self.config), _chosen(self.support_settings), parts, self.processor.fingerprint()]
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+        for name, weight in sorted(self.state_dict().items()):
+            digest.update(f"{name} {weight.dtype}".encode() + weight.float().cpu().numpy().tobytes())
+        with TemporaryDirectory() as folder:
+            self._save_learned(Path(folder))
+            for path in sorted(path for path in Path(folder).rglob("*") if path.is_file()):
+                digest.update(path.name.encode() + path.read_bytes().replace(b"\r\n", b"\n"))
+        return digest.hexdigest()[:16]
+
+    def _first_fingerprint(self) -> str:
+        """The narrower one that release 0.1 stored with a bundle's results."""
         limits = [
             self.generator and self.generator.config.surprise_limit,
             self.icl and self.icl.config.veto_limit,
@@ -159,19 +193,19 @@ class DemoGenModel(DemoGenPreTrainedModel):
     def rules(self) -> list[Rule]:
         return [Rule.from_dict(stored) for stored in self.config.rules]
 
-    def _adopt(self, rules: Sequence[Rule]) -> None:
+    def set_rules(self, rules: Sequence[Rule]) -> None:
         self.config.rules = [rule.to_dict() for rule in rules]
         if rules:
             self.config.format_version = max(self.config.format_version, self.config.rules_format)
 
-    def _with_rules(self, rules: Sequence[Rule]) -> "DemoGenModel":
+    def with_rules(self, rules: Sequence[Rule]) -> "DemoGenModel":
         """A view of the same weights that has these rules in place of this bundle's."""
         view = copy.copy(self)
         view.config = copy.copy(self.config)
-        view._adopt(rules)
+        view.set_rules(rules)
         return view
 
-    def teach(self, examples: Record | Iterable[Record], phrase: str | None = None) -> list[Lesson]:
+    def teach(self, examples: Record | Iterable[Record | Example], phrase: str | None = None) -> list[Lesson]:
         """Learn a rule for each new word or phrase in the examples, which need `actions`. No weight changes.
 
         Args:
@@ -185,42 +219,19 @@ class DemoGenModel(DemoGenPreTrainedModel):
             InputError: No rule explains all the examples of some phrase. The bundle is then as it was.
         """
         records = [examples] if isinstance(examples, Mapping | str) else examples
-        return self._teach([read_example(f"example {n}", row) for n, row in enumerate(records, 1)], phrase)
-
-    def _teach(self, examples: Sequence[Example], phrase: str | None) -> list[Lesson]:
-        if not examples:
-            raise InputError("there are no examples")
-        with located("the phrase to teach"):
-            phrase = None if phrase is None else clean_instruction(phrase)
-        rules, lessons = self.rules, []
-        for new, group in by_phrase(examples, set(self.processor.words), rules, self.usage, phrase).items():
-            rules = [rule for rule in rules if rule.phrase != new]
-            answer = self._with_rules(rules)._plain_answers
-            lessons.append(learn(new, group, answer, self.usage, self.processor.symbols))
-            rules.append(lessons[-1].rule)
+        read = [
+            row if isinstance(row, Example) else read_example(f"example {number}", row)
+            for number, row in enumerate(records, 1)
+        ]
+        rules, lessons = learn_rules(self, read, phrase)
         if rules != self.rules:
-            self._adopt(rules)
+            self.set_rules(rules)
             self.config.__dict__.pop("results", None)  # they were measured with other rules
         return lessons
 
-    def _plain_answers(self, queries: Sequence[tuple[str, Record]]) -> list[list[str]]:
-        parsed = []
-        for place, query in queries:
-            with located(place):
-                parsed.append(self._read(query))
-        if self._needs_given_supports:
-            drafts = solve(self.bootstrap, [each.episode for each in parsed])
-            found = [self._record(r, [], 0, d, Answer(d, True)) for r, d in zip(parsed, drafts, strict=True)]
-        else:
-            found = self._predict(parsed, self.config.seed)
-        for (place, query), record in zip(queries, found, strict=True):
-            if not record["finished"]:
-                raise InputError(f"{place}: the model's answer to {query['instruction']!r} does not end")
-        return [record["actions"] for record in found]
-
     @property
-    def _needs_given_supports(self) -> bool:
-        generates = self.generator is not None and self.config.strategy in _GENERATING_STRATEGIES
+    def needs_given_supports(self) -> bool:
+        generates = self.generator is not None and self.config.strategy in GENERATING
         return self.icl is not None and not generates and self.retriever is None
 
     def predict(
@@ -247,22 +258,29 @@ class DemoGenModel(DemoGenPreTrainedModel):
         parsed = []
         for number, query in enumerate(queries, 1):
             with located(f"query {number}"):
-                parsed.append(self._read(query, allow_unknown_words))
-        return self._predict(parsed, self.config.seed if seed is None else seed)
+                parsed.append(self.parse(query, allow_unknown_words))
+        return self.predict_parsed(parsed, seed)
 
-    def _predict(self, parsed: Sequence[ParsedQuery], seed: int) -> list[Record]:
+    def predict_parsed(
+        self, parsed: Sequence[ParsedQuery], seed: int | None = None, list_supports: bool = True
+    ) -> list[Record]:
+        """As `predict`, for what `parse` returned.
+
+        Without `list_supports`, a bundle may skip supports that an answer does not depend on. Such a record
+        has `familiar` true and no `supports`.
+        """
         predictions = []
         for start in range(0, len(parsed), QUERIES_AT_ONCE):
             part = parsed[start : start + QUERIES_AT_ONCE]
-            plain = [each.query for each in part]
-            supports = self._supports(plain, [each.episode for each in part], seed)
-            predictions += self._answer(part, supports)
+            drafts = self._drafts(part)
+            supports = self._supports(part, drafts, self.config.seed if seed is None else seed)
+            predictions += self._answer(part, drafts, supports)
         return predictions
 
     def forward(self, queries: Record | Sequence[Record], seed: int | None = None, **options: Any) -> Any:
         return self.predict(queries, seed, **options)
 
-    def _read(self, query: Record, allow_unknown_words: bool = False) -> ParsedQuery:
+    def parse(self, query: Record, allow_unknown_words: bool = False) -> ParsedQuery:
         """Check a query, and put it in words that the models know."""
         if not isinstance(query, Mapping):
             raise InputError(f"a query needs an instruction and a state, not {reprlib.repr(query)}")
@@ -281,28 +299,39 @@ class DemoGenModel(DemoGenPreTrainedModel):
         elif rules:
             refuse_near_misses(instruction, words, [rule.phrase for rule in rules])
         plain["instruction"] = instruction
-        return ParsedQuery(query["instruction"], plain, self.processor.encode_query(plain), notes, used)
+        episode = self.processor.encode_query(plain)
+        return ParsedQuery(query["instruction"], plain, episode, notes, used, bool(notes))
+
+    def _drafts(self, parsed: Sequence[ParsedQuery]) -> list[list[int]]:
+        return solve(self.bootstrap, [each.episode for each in parsed])
 
     def _supports(
-        self, queries: Sequence[Record], episodes: Sequence[Episode], seed: int
-    ) -> list[list[Record]]:
-        if self._needs_given_supports:
+        self, parsed: Sequence[ParsedQuery], drafts: Sequence[list[int]], seed: int
+    ) -> list[list[Support]]:
+        if self.needs_given_supports:
             raise InputError(
                 f"this bundle cannot make the supports of its strategy {self.config.strategy!r}; "
                 "pass them to its `answer(queries, supports)`"
             )
-        settings = self.support_settings
+        settings, processor = self.support_settings, self.processor
         if self.retriever is not None:
-            drafts = None
-            if self.retriever.method == "gandr":
-                drafts = [self.processor.decode_actions(tokens) for tokens in solve(self.bootstrap, episodes)]
-            return self.retriever(queries, drafts, settings.count)
+            actions = [*map(processor.decode_actions, drafts)] if self.retriever.method == "gandr" else None
+            found = self.retriever([each.query for each in parsed], actions, settings.count)
+            return self._encode_supports(parsed, found)
         if self.generator is None or self.icl is None:
-            return [[] for _ in queries]
-        ranked = self.config.strategy == "demogen"
-        return generate_supports(
-            self.generator, self.bootstrap, self.processor, episodes, settings, seed, ranked
+            return [[] for _ in parsed]
+        episodes = [each.episode for each in parsed]
+        return sample_supports(
+            self.generator, self.bootstrap, processor, episodes, settings, seed, self.config.strategy
         )
+
+    def _encode_supports(
+        self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]]
+    ) -> list[list[Support]]:
+        return [
+            list(map(Support, found, self.processor.encode_supports(found, each.episode)))
+            for each, found in zip(parsed, supports, strict=True)
+        ]
 
     def answer(self, queries: Sequence[Record], supports: Sequence[Sequence[Record]]) -> list[Record]:
         """As `predict`, but from the given supports: for each query, a list of records, best first.
@@ -311,22 +340,37 @@ class DemoGenModel(DemoGenPreTrainedModel):
         """
         if len(supports) != len(queries):
             raise InputError(f"there are {len(queries)} queries, but {len(supports)} lists of supports")
-        return self._answer([self._read(query) for query in queries], supports)
+        return self.answer_parsed([self.parse(query) for query in queries], supports)
 
-    def _answer(self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]]) -> list[Record]:
-        settings, processor = self.support_settings, self.processor
-        drafts = solve(self.bootstrap, [each.episode for each in parsed])
+    def answer_parsed(
+        self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]]
+    ) -> list[Record]:
+        """As `answer`, for what `parse` returned."""
         if self.icl is None:
-            return [
-                self._record(each, [], 0, draft, Answer(draft, is_draft=True))
-                for each, draft in zip(parsed, drafts, strict=True)
-            ]
-        episodes = []
+            return self.draft_parsed(parsed)
+        return self._answer(parsed, self._drafts(parsed), self._encode_supports(parsed, supports))
+
+    def draft_parsed(self, parsed: Sequence[ParsedQuery]) -> list[Record]:
+        """The bootstrap's own answers, as records."""
+        return self._keep_drafts(parsed, self._drafts(parsed))
+
+    def _keep_drafts(self, parsed: Sequence[ParsedQuery], drafts: Sequence[list[int]]) -> list[Record]:
+        return [
+            self._record(each, [], 0, draft, Answer(draft, is_draft=True))
+            for each, draft in zip(parsed, drafts, strict=True)
+        ]
+
+    def _answer(
+        self, parsed: Sequence[ParsedQuery], drafts: Sequence[list[int]], supports: Sequence[list[Support]]
+    ) -> list[Record]:
+        if self.icl is None:
+            return self._keep_drafts(parsed, drafts)
+        settings, episodes = self.support_settings, []
         for each, found, draft in zip(parsed, supports, drafts, strict=True):
-            context = each.query | {"supports": found}
+            context = [support.episode for support in found]
             if settings.draft:
-                context["draft"] = processor.decode_actions(draft)
-            episodes.append(fit_context(processor.encode(context), self.icl.config))
+                context.insert(0, replace(each.episode, target=as_target(draft, self.processor.max_run)))
+            episodes.append(fit_context(replace(each.episode, supports=tuple(context)), self.icl.config))
         answers = compose(
             self.icl, episodes, self.icl.config.veto_limit if settings.draft and settings.veto else None
         )
@@ -334,7 +378,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
         return [self._record(*row) for row in zip(parsed, supports, used, drafts, answers, strict=True)]
 
     def _record(
-        self, parsed: ParsedQuery, supports: Sequence[Record], used: int, draft: list[int], answer: Answer
+        self, parsed: ParsedQuery, supports: Sequence[Support], used: int, draft: list[int], answer: Answer
     ) -> Record:
         actions = self.processor.decode_actions(answer.tokens)
         for rule in parsed.rules:
@@ -345,7 +389,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
             "actions": actions,
             # A record must stay fit for JSON, which a picture is not.
             "supports": [
-                {name: value for name, value in support.items() if name != "image"}
+                {name: value for name, value in support.record.items() if name != "image"}
                 for support in supports[:used]
             ],
             "draft": self.processor.decode_actions(draft),

@@ -153,17 +153,23 @@ class DemoGenProcessor(ProcessorMixin):
         supports = []
         if record.get("draft") is not None:
             supports.append(Episode(query.words, query.entities, self.encode_actions(record["draft"])))
-        for number, support in enumerate(record.get("supports") or (), 1):
+        supports += self.encode_supports(record.get("supports") or (), query)
+        target = None if record.get("actions") is None else self.encode_actions(record["actions"])
+        return Episode(query.words, query.entities, target, tuple(supports))
+
+    def encode_supports(self, supports: Iterable[Record], query: Episode) -> list[Episode]:
+        """A support without a state has that of `query`."""
+        episodes = []
+        for number, support in enumerate(supports, 1):
             with located(f"support {number}"):
-                supports.append(
+                episodes.append(
                     Episode(
                         self.encode_words(support.get("instruction")),
                         query.entities if support.get("state") is None else self._encode_scene(support),
                         self.encode_actions(support.get("actions")),
                     )
                 )
-        target = None if record.get("actions") is None else self.encode_actions(record["actions"])
-        return Episode(query.words, query.entities, target, tuple(supports))
+        return episodes
 
     def encode_words(self, instruction: object) -> np.ndarray:
         return _look_up(clean_instruction(instruction).split(" "), self._word_ids, "word")

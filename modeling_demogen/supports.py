@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .candidates import rank_by_manner, rank_candidates
+from .candidates import Candidate, rank_by_manner, rank_candidates
 from .configuration_demogen import InContextConfig, SupportSettings
-from .episodes import END, Episode, collate, rows_at_once
+from .episodes import END, Episode, collate, from_run_tokens, rows_at_once, to_run_tokens
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import Record
@@ -23,6 +23,18 @@ from .seq2seq import Seq2SeqModel
 EPISODES_AT_ONCE = 1024
 # A support is given up sooner than an answer: an ill-posed one often loops, and its batch waits for it.
 SUPPORT_PATIENCE = 1 / 3
+# The strategies whose supports the generator writes, and whether each ranks its candidates.
+GENERATING = {"demogen": True, "demogen-unfiltered": False}
+
+
+class Support(NamedTuple):
+    record: Record  # as an answer lists it
+    episode: Episode  # as the in-context model reads it
+
+
+def as_target(tokens: Sequence[int], max_run: int) -> np.ndarray:
+    """A decoder's output as training spells it: closed, and with no run split sooner than it must be."""
+    return np.array(to_run_tokens(from_run_tokens(tokens, max_run), max_run), dtype=np.int32)
 
 
 @torch.no_grad()
@@ -38,19 +50,20 @@ def solve(model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | No
     return answers
 
 
-def generate_supports(
+def sample_supports(
     generator: GeneratorModel,
     bootstrap: BootstrapModel,
     processor: DemoGenProcessor,
     queries: Sequence[Episode],
     settings: SupportSettings,
     seed: int,
-    ranked: bool = True,
-) -> list[list[Record]]:
-    """Each query's supports: best first if `ranked`, and otherwise in the order drawn.
+    strategy: str = "demogen",
+) -> list[list[Support]]:
+    """Each query's supports: best first if the `strategy` ranks them, and otherwise in the order drawn.
 
     A candidate whose answer never ends is no support.
     """
+    ranked = GENERATING[strategy]
     if ranked and settings.ranking == "manner":
         ranking = rank_by_manner(generator, bootstrap, queries, settings, seed)
     else:
@@ -66,18 +79,38 @@ def generate_supports(
     answers = iter(
         solve(bootstrap, unsolved, math.ceil(bootstrap.config.max_output_tokens * SUPPORT_PATIENCE))
     )
+
+    def solved(query: Episode, candidate: Candidate, answer: list[int]) -> Support:
+        record = {
+            "instruction": processor.decode_words(candidate.words),
+            "actions": processor.decode_actions(answer),
+            "score": candidate.score,
+        }
+        target = as_target(answer, processor.max_run)
+        return Support(record, Episode(np.array(candidate.words, dtype=np.int32), query.entities, target))
+
     return [
         [
-            {
-                "instruction": processor.decode_words(candidate.words),
-                "actions": processor.decode_actions(answer),
-                "score": candidate.score,
-            }
+            solved(query, candidate, answer)
             for candidate, answer in zip(candidates, answers, strict=False)
             if answer[-1] == END
         ]
-        for candidates in chosen
+        for query, candidates in zip(queries, chosen, strict=True)
     ]
+
+
+def generate_supports(
+    generator: GeneratorModel,
+    bootstrap: BootstrapModel,
+    processor: DemoGenProcessor,
+    queries: Sequence[Episode],
+    settings: SupportSettings,
+    seed: int,
+    strategy: str = "demogen",
+) -> list[list[Record]]:
+    """The records of `sample_supports`."""
+    found = sample_supports(generator, bootstrap, processor, queries, settings, seed, strategy)
+    return [[support.record for support in supports] for supports in found]
 
 
 MARKER_TOKENS = 3

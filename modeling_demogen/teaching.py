@@ -8,9 +8,10 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .hub import SavedFiles
 from .records import MAX_ACTIONS, InputError, Record, clean_instruction, located
@@ -161,6 +162,38 @@ def read_example(place: str, record: object) -> Example:
         if len(actions) > MAX_ACTIONS:
             raise InputError(f"there are {len(actions)} actions; the limit is {MAX_ACTIONS}")
         return Example(place, instruction, tuple(actions), dict(record))
+
+
+def learn_rules(
+    bundle: Any, examples: Sequence[Example], phrase: str | None
+) -> tuple[list[Rule], list[Lesson]]:
+    """The rules that a `DemoGenModel` should have after these examples, and what each phrase taught it."""
+    if not examples:
+        raise InputError("there are no examples")
+    with located("the phrase to teach"):
+        phrase = None if phrase is None else clean_instruction(phrase)
+    rules, lessons, processor = bundle.rules, [], bundle.processor
+    for new, group in by_phrase(examples, set(processor.words), rules, bundle.usage, phrase).items():
+        rules = [rule for rule in rules if rule.phrase != new]
+        answer = partial(_plain_answers, bundle.with_rules(rules))
+        lessons.append(learn(new, group, answer, bundle.usage, processor.symbols))
+        rules.append(lessons[-1].rule)
+    return rules, lessons
+
+
+def _plain_answers(bundle: Any, queries: Sequence[tuple[str, Record]]) -> list[list[str]]:
+    parsed = []
+    for place, query in queries:
+        with located(place):
+            parsed.append(bundle.parse(query))
+    if bundle.needs_given_supports:
+        found = bundle.draft_parsed(parsed)
+    else:
+        found = bundle.predict_parsed(parsed, list_supports=False)
+    for (place, query), record in zip(queries, found, strict=True):
+        if not record["finished"]:
+            raise InputError(f"{place}: the model's answer to {query['instruction']!r} does not end")
+    return [record["actions"] for record in found]
 
 
 def by_phrase(

@@ -13,7 +13,7 @@ class Generated(Strategy):
     """DemoGen."""
 
     needs_generator = needs_bootstrap = True
-    ranked = True
+    drawn_as = "demogen"  # not `name`, which a subclass changes by registering
 
     def __call__(self, queries: Sequence[Record], count: int) -> list[list[Record]]:
         given = self.resources
@@ -21,7 +21,7 @@ class Generated(Strategy):
         episodes = [given.processor.encode_query(query) for query in queries]
         settings = replace(given.settings, count=count)
         return generate_supports(
-            given.generator, given.bootstrap, given.processor, episodes, settings, given.seed, self.ranked
+            given.generator, given.bootstrap, given.processor, episodes, settings, given.seed, self.drawn_as
         )
 
 
@@ -29,4 +29,4 @@ class Generated(Strategy):
 class Unfiltered(Generated):
     """DG-NF: the distinct candidates in the order drawn."""
 
-    ranked = False
+    drawn_as = "demogen-unfiltered"

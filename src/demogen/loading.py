@@ -58,7 +58,7 @@ def attach_results(folder: Path, results: Mapping[str, Any]) -> None:
     world = WORLDS.get(results["data"]["world"])
     if world and world.name != "gscan":  # every card credits gSCAN
         kept["credit"] = world.credit
-    bundle.config.results = kept | {"measured_on": bundle._fingerprint()}
+    bundle.config.results = kept | {"measured_on": bundle.fingerprint()}
     card = card_text(bundle)
     with atomic(folder / CONFIG_NAME) as scratch:
         bundle.config.to_json_file(scratch)

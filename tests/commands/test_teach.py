@@ -149,7 +149,7 @@ def test_split_g_is_scored_with_and_without_its_rule(loaded, small_gscan, tmp_pa
     assert all(part in table for part in ("test_g * 12 1.000", "test_g, no rules 12 0.000", PRIOR))
     assert evaluate(loaded, small_gscan, **options) == results
 
-    untaught = loaded._with_rules([])
+    untaught = loaded.with_rules([])
     with pytest.raises(InputError, match="with rules"):
         evaluate(untaught, small_gscan, **options)
     vars(untaught.config).pop("results")
@@ -167,7 +167,7 @@ def with_rows(data, folder, extra):
 
 
 def test_a_run_teaches_the_rare_word_from_train_alone(loaded, small_gscan):
-    bundle = loaded._with_rules([])
+    bundle = loaded.with_rules([])
     teach_rare_words(bundle, small_gscan)
     assert bundle.rules == loaded.rules != []
     assert bundle.usage.wrapping["hesitantly"]["wraps"] == ["pull", "push", "walk"]
@@ -185,7 +185,7 @@ def test_a_run_adopts_no_rule_for_synonyms_filler_or_bystanders(bundle, small_gs
         hopping("push a circle daxly", "push a circle"),
         hopping("push a square oddly", "walk to a circle while zigzagging"),
     ]
-    bundle._adopt([])
+    bundle.set_rules([])
     teach_rare_words(bundle, with_rows(small_gscan, tmp_path, extra))
     assert [rule.phrase for rule in bundle.rules] == ["daxly"]
     assert "no sound rule for 'haltingly', 'now', 'oddly', 'please', 'shove'" in capsys.readouterr().err
@@ -198,14 +198,14 @@ def test_a_rare_synonym_is_taught_only_where_training_has_the_rest_of_its_instru
     bundle.processor._word_ids |= dict.fromkeys(["haltingly", "please"], bundle.processor._word_ids["a"])
     plain = [f"{verb} a {shape}" for verb in ("walk to", "push", "pull") for shape in ("circle", "square")]
     extra = [example(f"{filler}{text} haltingly", f"{text} hesitantly") for text in plain]
-    bundle._adopt([])
+    bundle.set_rules([])
     teach_rare_words(bundle, with_rows(small_gscan, tmp_path, extra))
     assert [rule.phrase for rule in bundle.rules] == taught
 
 
 def test_a_run_keeps_its_rules_and_builds_with_its_k_shot(capsys, tmp_path, loaded, monkeypatch):
     # A bootstrap of six steps can be taught nothing, so the trained bundle's rule stands in for its lesson.
-    monkeypatch.setattr(run, "teach_rare_words", lambda bundle, data, adopt: bundle._adopt(loaded.rules))
+    monkeypatch.setattr(run, "teach_rare_words", lambda bundle, data, adopt: bundle.set_rules(loaded.rules))
     options = [*BRIEF, "--system", "bootstrap", "--data-fraction", 0.001, "--k-shot", 3, "--out", tmp_path]
     status, printed, _ = demogen(capsys, "run", *options)
     assert status == 0

@@ -16,7 +16,7 @@ from demogen.loading import load_bundle
 from demogen.report.boards import board_of
 from demogen.report.drawing import draw as draw_svg
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE
+from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, ParsedQuery
 from modeling_demogen.records import Record, located
 
 STANDARD_INPUT = Path("-")
@@ -67,11 +67,11 @@ def predict(
     # A program that pipes in one query may wait for its answer before it sends the next.
     size = 1 if input == STANDARD_INPUT else QUERIES_AT_ONCE
     for batch in _checked_batches(bundle, queries, size, allow_unknown_words):
-        for query, prediction in zip(batch, bundle.predict(batch, seed, allow_unknown_words), strict=True):
+        for parsed, prediction in zip(batch, bundle.predict_parsed(batch, seed), strict=True):
             print(json.dumps(prediction, ensure_ascii=False, default=str), flush=True)
             answered += 1
             if draw is not None and answered <= MOST_DRAWN:
-                drawn.append(prediction | {"state": query.get("state")})
+                drawn.append(prediction | {"state": parsed.query.get("state")})
     if draw is not None:
         _write_drawing(draw, bundle, drawn, answered)
 
@@ -114,14 +114,13 @@ def _state_text(state: str | None) -> str | None:
 
 def _checked_batches(
     bundle: DemoGenModel, queries: Iterable[tuple[str, Record]], size: int, allow_unknown_words: bool
-) -> Iterator[list[Record]]:
+) -> Iterator[list[ParsedQuery]]:
     """Batches of valid queries. Those before a bad row are given out before its error is raised."""
-    batch: list[Record] = []
+    batch: list[ParsedQuery] = []
     try:
         for place, query in queries:
             with located(place):
-                bundle._read(query, allow_unknown_words)
-            batch.append(query)
+                batch.append(bundle.parse(query, allow_unknown_words))
             if len(batch) == size:
                 yield batch
                 batch = []

@@ -35,7 +35,7 @@ def teach(
     if not (read := _read_examples(examples)):
         raise InputError(f"{examples}: there are no examples")
     bundle = load_bundle(model)
-    lessons = bundle._teach(read, phrase)
+    lessons = bundle.teach(read, phrase)
     with atomic(out.resolve()) as scratch:
         bundle.save_pretrained(scratch)
     print(*lessons, sep="\n")

@@ -74,7 +74,7 @@ def evaluate(
         stamp["model"] = f"{made_with['model']} with rules {rules}"
 
     def encode(row: Record) -> Episode:
-        return bundle._read(row, allow_unknown_words).episode
+        return bundle.parse(row, allow_unknown_words).episode
 
     with ExitStack() as stack:
         if out is not None:
@@ -123,8 +123,8 @@ def evaluate(
 
 def _answerer(bundle: DemoGenModel, data: StoredDataset, allow_unknown_words: bool) -> Answerer:
     """How labelled rows get their predictions. Only the gold filter, a labelled leak, sees their actions."""
-    settings, strategy, untaught = bundle.support_settings, None, bundle._with_rules([])
-    if bundle._needs_given_supports or settings.gold_filter:
+    settings, strategy, untaught = bundle.support_settings, None, bundle.with_rules([])
+    if bundle.needs_given_supports or settings.gold_filter:
         models = bundle.processor, bundle.generator, bundle.bootstrap
         resources = Resources(data, *models, settings, bundle.config.seed, retriever=bundle.retriever)
         strategy = find_strategy(bundle.config.strategy)(resources)
@@ -132,9 +132,9 @@ def _answerer(bundle: DemoGenModel, data: StoredDataset, allow_unknown_words: bo
     def predict(model: DemoGenModel, rows: list[Record]) -> list[Record]:
         if strategy is None:
             return model.predict([_query(row) for row in rows], None, allow_unknown_words)
-        parsed = [model._read(_query(row), allow_unknown_words) for row in rows]
+        parsed = [model.parse(_query(row), allow_unknown_words) for row in rows]
         plain = [row | each.query for row, each in zip(rows, parsed, strict=True)]
-        return model._answer(parsed, find_supports(strategy, plain))
+        return model.answer_parsed(parsed, find_supports(strategy, plain))
 
     def answer(rows: list[Record]) -> list[Record]:
         predictions = predict(bundle, rows)
@@ -143,7 +143,7 @@ def _answerer(bundle: DemoGenModel, data: StoredDataset, allow_unknown_words: bo
             if "rules" in prediction:
                 prediction[_WITHOUT_RULES] = None  # and it stays so if a word is then unknown
                 with suppress(InputError):
-                    untaught._read(_query(row), allow_unknown_words)
+                    untaught.parse(_query(row), allow_unknown_words)
                     again.append((row, prediction))
         if again:
             for (_, prediction), found in zip(

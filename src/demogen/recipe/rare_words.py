@@ -73,7 +73,7 @@ def teach_rare_words(bundle: DemoGenModel, data: StoredDataset, adopt: bool = Tr
     lessons = _lessons(
         bundle, data, list(rare.values()), texts, ordinary, {*map(clean_instruction, instructions)}
     )
-    bundle._adopt([lesson.rule for lesson in lessons])
+    bundle.set_rules([lesson.rule for lesson in lessons])
     for lesson in lessons:
         say(f"teaching: {lesson}")
     taught = {word for lesson in lessons for word in lesson.rule.phrase.split(" ")}

@@ -159,7 +159,7 @@ class Run:
         saved = DemoGenModel.from_pretrained(folder)
         check_same(_identity(saved), _identity(bundle), folder)
         bundle.usage = saved.usage
-        bundle._adopt(saved.rules)
+        bundle.set_rules(saved.rules)
         return bundle
 
     def results(self) -> dict[str, Any]:
