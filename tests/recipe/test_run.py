@@ -3,9 +3,8 @@ import shutil
 
 import pytest
 
-from demogen.commands.options import parse_run_options
 from demogen.datasets_scripts.runtime.files import exclusive
-from demogen.datasets_scripts.storage import finish_dataset, open_dataset, write_shard
+from demogen.datasets_scripts.storage import open_dataset
 from demogen.datasets_scripts.strategies import find_strategy, strategy_names
 from demogen.recipe.systems import SYSTEMS
 from modeling_demogen import DemoGenModel
@@ -98,7 +97,8 @@ def test_a_rerun_with_other_settings_is_refused_by_name(finished, run, options, 
     [
         (["--icl.steps", "0"], "icl.steps is 0"),
         (["--bootstrap.model.hidden-size", "30"], "bootstrap.model.hidden_size (30)"),
-        (["--supports.ranking", "manner"], "needs the reader"),
+        (["--system", "no-reader", "--supports.ranking", "manner"], "needs the reader"),
+        (["--strategy", "heuristic", "--icl.model.edits", "manner"], "--icl.model.edits conflicts"),
         (["--strategy", "best"], "no strategy called 'best'"),
         (["--data", "/no/such/folder"], "/no/such/folder: no such folder"),
     ],
@@ -150,7 +150,7 @@ def test_without_data_seeds_share_one_gscan(capsys, tmp_path):
     assert weights(tmp_path / "seed-4") != weights(tmp_path / "seed-5")
 
 
-@pytest.mark.parametrize("system", [name for name in SYSTEMS if name not in ("demogen", "no-reader")])
+@pytest.mark.parametrize("system", [name for name in SYSTEMS if name not in ("demogen", "veto", "reader")])
 def test_every_system_runs_and_differs_from_demogen(finished, run, tmp_path, system):
     status, _, messages = run(tmp_path, "--system", system, "--reuse", finished, "--limit", 1)
     assert status == 0, messages
@@ -262,17 +262,3 @@ def test_a_users_own_files_in_the_folder_are_never_written_over(run, tmp_path):
     status, _, message = run(tmp_path)
     assert (status, (tmp_path / "results.json").read_text()) == (1, "mine")
     assert "results.json is in the way" in message
-
-
-def test_the_reader_is_the_default_for_benchmarks_and_a_choice_for_own_data(small_gscan, tmp_path):
-    write_shard(tmp_path, "train", 0, next(small_gscan.tables("train")))
-    finish_dataset(tmp_path, name="own", world=None, about={}, splits=["train"])
-
-    def recipe(data, *options):
-        settings = parse_run_options(["--data", str(data), *options], "run", None).settings
-        return settings.bootstrap.model.architecture, settings.supports.ranking, settings.icl.model.edits
-
-    reading, plain = ("reader", "manner", "manner"), ("fast", "nearest", "words")
-    assert recipe(small_gscan.folder) == recipe(tmp_path, "--system", "reader") == reading
-    assert recipe(tmp_path) == recipe(small_gscan.folder, "--system", "no-reader") == plain
-    assert recipe(tmp_path, "--preset", "paper", "--system", "ft")[:2] == ("paper", "likelihood")

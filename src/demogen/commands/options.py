@@ -7,14 +7,19 @@ from typing import Annotated
 
 import tyro
 
-from demogen.datasets_scripts.storage import open_dataset
-from demogen.recipe.presets import PRESETS, Settings, without_reader
-from demogen.recipe.run import Run
-from demogen.recipe.systems import SYSTEMS, apply_system
+from demogen.datasets_scripts.storage import StoredDataset, open_dataset
+from demogen.recipe.changes import Changes, given_flags
+from demogen.recipe.facts import Facts
+from demogen.recipe.plans import Plan, read_plan
+from demogen.recipe.presets import DEFAULT_PRESET, PRESETS, Settings
+from demogen.recipe.recipes import DEFAULT_RECIPE, build_settings, choose_recipe, released_recipe, veto_flags
+from demogen.recipe.run import Run, build_gscan
+from demogen.recipe.run_folder import PLAN, RunFolder, has_stages
+from demogen.recipe.systems import SYSTEMS
+from demogen.train.loop import check_trackers
 from demogen.train.settings import Runtime
 from modeling_demogen import InputError
-
-DEFAULT_PRESET = "cpu"
+from modeling_demogen.configuration_demogen import check_settings
 
 
 @dataclass(kw_only=True)
@@ -34,51 +39,91 @@ class RunOptions:
     settings: Annotated[Settings, tyro.conf.arg(name="")]
     runtime: Annotated[Runtime, tyro.conf.arg(name="")] = field(default_factory=Runtime)
 
-    def folder(self) -> Path:
-        usual, settings = PRESETS[self.preset](), self.settings
-        parts = [
-            self.preset,
-            self.data and Path(self.data).resolve().name,
-            settings.system != usual.system and settings.system,
-            settings.strategy != usual.strategy and settings.strategy,
-            settings.seed != usual.seed and f"seed{settings.seed}",
-        ]
-        return self.out or Path("runs", "-".join(part for part in parts if part))
 
-    def runs(self) -> list[Run]:
-        out = self.folder()
-        if missing := [path for path in self.reuse if not path.is_dir()]:
-            raise InputError(f"{missing[0]}: no such run folder to reuse")
-        reuse = [found for path in self.reuse for found in (path, *sorted(path.glob("seed-*")))]
-        if not self.seeds:
-            return [Run(self.settings, out, self.data, self.support_set, self.runtime, reuse)]
-        if self.settings.seed != PRESETS[self.preset]().seed:
-            raise InputError("give either --seed or --seeds")
-        folders = {seed: out / f"seed-{seed}" for seed in self.seeds}
-        reuse += sorted({*folders.values(), *out.glob("seed-*")})
-        return [
-            Run(
-                replace(self.settings, seed=seed),
-                folder,
-                self.data,
-                self.support_set,
-                self.runtime,
-                reuse,
-                out / "data",
-            )
-            for seed, folder in folders.items()
-        ]
+def parse_runs(arguments: list[str], prog: str, description: str | None) -> list[Run]:
+    """The runs that a command line asks for: one, or one for each seed."""
+    options = _parse(arguments, prog, description)
+    flags = given_flags(arguments, options.settings)
+    check_settings(options.runtime)
+    check_trackers(options.runtime.report_to)
+    if missing := [path for path in options.reuse if not path.is_dir()]:
+        raise InputError(f"{missing[0]}: no such run folder to reuse")
+    if options.seeds and "seed" in flags:
+        raise InputError("give either --seed or --seeds")
+    if options.data is not None and options.settings.k_shot != Settings().k_shot:
+        raise InputError("--k-shot is for data that the run builds; give it to `demogen data build`")
+
+    out = options.out or _usual_folder(options)
+    plan = _plan(options, flags, out)
+    reuse = [found for path in options.reuse for found in (path, *sorted(path.glob("seed-*")))]
+    if not options.seeds:
+        return [Run(plan, out, options.runtime, reuse)]
+    folders = {seed: out / f"seed-{seed}" for seed in options.seeds}
+    reuse += sorted({*folders.values(), *out.glob("seed-*")})
+    plans = {seed: replace(plan, settings=replace(plan.settings, seed=seed)) for seed in folders}
+    for one in plans.values():
+        check_settings(one.settings)
+    return [Run(plans[seed], folders[seed], options.runtime, reuse, out / "data") for seed in folders]
 
 
-def parse_run_options(arguments: list[str], prog: str, description: str | None) -> RunOptions:
+def _parse(arguments: list[str], prog: str, description: str | None) -> RunOptions:
+    """The options, whose settings are only the preset's with the flags: the recipe comes later."""
     first_pass = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False, usage="%(prog)s [OPTIONS]")
     first_pass.add_argument("--preset", choices=PRESETS, default=DEFAULT_PRESET)
-    first_pass.add_argument("--system", choices=SYSTEMS, default=Settings().system)
-    first_pass.add_argument("--data")
-    start = first_pass.parse_known_args(arguments)[0]
-    settings = PRESETS[start.preset]()
-    # The reader needs actions that lead an agent to an entity, which only the benchmarks are known to have.
-    if start.data and start.system != "reader" and open_dataset(start.data).world is None:
-        without_reader(settings)
-    default = RunOptions(preset=start.preset, settings=apply_system(start.system, settings))
+    first_pass.add_argument("--system", choices=SYSTEMS)
+    preset = first_pass.parse_known_args(arguments)[0].preset
+    default = RunOptions(preset=preset, settings=PRESETS[preset]())
     return tyro.cli(RunOptions, default=default, args=arguments, prog=prog, description=description)
+
+
+def _usual_folder(options: RunOptions) -> Path:
+    usual, settings = PRESETS[options.preset](), options.settings
+    parts = [
+        options.preset,
+        options.data and Path(options.data).resolve().name,
+        settings.system != usual.system and settings.system,
+        settings.strategy != usual.strategy and settings.strategy,
+        settings.seed != usual.seed and f"seed{settings.seed}",
+    ]
+    return Path("runs", "-".join(part for part in parts if part))
+
+
+def _plan(options: RunOptions, flags: Changes, out: Path) -> Plan:
+    names = options.preset, options.settings.system, options.settings.strategy
+    facts = _facts(options, out)
+    folders = sorted(out.glob("seed-*")) if options.seeds else [out]
+    recipe = _started_recipe(folders, names, facts, flags) or choose_recipe(*names, facts, flags)
+    return Plan(
+        preset=options.preset,
+        recipe=recipe,
+        data=options.data,
+        support_set=options.support_set,
+        settings=build_settings(*names, facts, flags, recipe),
+    )
+
+
+def _facts(options: RunOptions, out: Path) -> Facts:
+    if options.data is not None:
+        data = open_dataset(options.data)
+        return Facts(is_benchmark=data.world is not None, load=lambda: data)
+
+    def build() -> StoredDataset:
+        first = out / f"seed-{options.seeds[0]}" if options.seeds else out
+        return build_gscan(options.settings, out / "data", RunFolder(first))
+
+    return Facts(is_benchmark=True, load=build)
+
+
+def _started_recipe(
+    folders: list[Path], names: tuple[str, str, str], facts: Facts, flags: Changes
+) -> str | None:
+    """The recipe of the work in these folders, so that its command resumes it whatever the default is now."""
+    preset, system, _ = names
+    for folder in filter(has_stages, folders):
+        if not (folder / PLAN).exists():
+            return released_recipe(preset, system, facts)
+        plan = read_plan(folder / PLAN)
+        leaves_default = plan.recipe == DEFAULT_RECIPE != "veto" and veto_flags(flags)
+        if (plan.preset, plan.settings.system, plan.settings.strategy) == names and not leaves_default:
+            return plan.recipe
+    return None

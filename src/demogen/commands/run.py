@@ -1,12 +1,12 @@
 """Train and score every stage. Finished stages are skipped, and an interrupted one resumes."""
 
-from demogen.commands.options import parse_run_options
+from demogen.commands.options import parse_runs
 from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.evaluation.results import results_table, seeds_table
 
 
 def main(arguments: list[str]) -> None:
-    runs, results = parse_run_options(arguments, "demogen run", __doc__).runs(), []
+    runs, results = parse_runs(arguments, "demogen run", __doc__), []
     while runs:  # a finished run lets go of its models
         with runs.pop(0).owned() as run:
             results.append(run.results())

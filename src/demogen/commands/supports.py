@@ -16,7 +16,8 @@ from demogen.datasets_scripts.strategies import Resources, Strategy, find_strate
 from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
 from demogen.datasets_scripts.strategies.support_sets import write_support_set
 from demogen.loading import load_solvers, locate_bundle
-from demogen.recipe.presets import Settings, cpu
+from demogen.recipe.plans import settings_so_far
+from demogen.recipe.presets import Settings
 from demogen.train.loop import FINISHED
 from modeling_demogen import (
     BootstrapModel,
@@ -96,12 +97,12 @@ def _parse(arguments: list[str]) -> SupportOptions:
 
 
 def _own_settings(model: str | None) -> tuple[SupportSettings, RetrievalSettings]:
-    """A bundle's settings, or the usual ones where there is no bundle yet."""
+    """The settings of a bundle or of an unfinished run, or else the usual ones."""
     if model is None:
         return SupportSettings(), RetrievalSettings()
-    if (stage := Path(model, "bootstrap")).is_dir() and not Path(model, "model").is_dir():
-        reads = (stage / FINISHED).is_file() and read_json(stage / "config.json")["architecture"] == "reader"
-        return cpu().supports if reads else SupportSettings(), RetrievalSettings()
+    if Path(model, "bootstrap").is_dir() and not Path(model, "model").is_dir():
+        settings = settings_so_far(Path(model))
+        return settings.supports, settings.retrieval
     folder = locate_bundle(model)
     try:
         description = next(folder.glob(f"*/{DESCRIPTION}"), None)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from demogen.commands.options import parse_run_options
+from demogen.commands.options import parse_runs
 from demogen.datasets_scripts.runtime.processes import processes
 
 
@@ -12,7 +12,7 @@ def main(arguments: list[str]) -> None:
     )
     parser.add_argument("stage", choices=["bootstrap", "generator", "icl"])
     stage = parser.parse_args(arguments[:1]).stage
-    for run in parse_run_options(arguments[1:], f"demogen train {stage}", __doc__).runs():
+    for run in parse_runs(arguments[1:], f"demogen train {stage}", __doc__):
         with run.owned():
             getattr(run, "bundle" if stage == "icl" else stage)
         if processes().is_main_process:

@@ -1,4 +1,4 @@
-"""All the settings of a run, and the presets. Presets differ in settings, never in code paths."""
+"""All the settings of a run, and the presets: the budgets on which `recipes` builds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -48,41 +48,6 @@ class Settings:
     icl: InContextTraining = field(default_factory=InContextTraining)
 
 
-def with_reader(settings: Settings) -> Settings:
-    """Change `settings` in place to the reader, and to the supports and in-context input that suit it."""
-    settings.bootstrap.model.architecture = "reader"
-    # The reader guards the referent, so the generator may rewrite all the rest, and need not judge the state.
-    settings.generator = replace(settings.generator, max_deletion_rate=1.0, state_only_share=0.0)
-    settings.supports = replace(
-        settings.supports,
-        ranking="manner",
-        corruption="random",
-        deletion_rate=0.9,
-        temperature=1.3,
-        samples=32,
-    )
-    settings.icl.model.edits = "manner"
-    return settings
-
-
-def without_reader(settings: Settings) -> Settings:
-    """Undo `with_reader` in place. Settings that have no reader stay as they are."""
-    if settings.bootstrap.model.architecture != "reader":
-        return settings
-    usual = Settings()
-    settings.bootstrap.model.architecture = usual.bootstrap.model.architecture
-    # Judging which instructions fit a state takes the generator three times as long to learn.
-    settings.generator = replace(
-        settings.generator,
-        steps=3 * settings.generator.steps,
-        max_deletion_rate=usual.generator.max_deletion_rate,
-        state_only_share=usual.generator.state_only_share,
-    )
-    settings.supports = replace(usual.supports, count=settings.supports.count)
-    settings.icl.model.edits = usual.icl.model.edits
-    return settings
-
-
 def tiny() -> Settings:
     """A smoke run of every stage. Its scores mean nothing."""
     small: dict[str, Any] = {
@@ -104,17 +69,15 @@ def tiny() -> Settings:
 
 
 def cpu() -> Settings:
-    """The fast recipe, sized for gSCAN on two cores."""
-    return with_reader(
-        Settings(
-            # Not a seed whose test splits were looked at while the recipe was designed.
-            seed=11,
-            data_seed=11,
-            bootstrap=BootstrapTraining(steps=2400, batch_size=48, examples=115_200),
-            generator=GeneratorTraining(steps=400, examples=24_000),
-            supports=SupportSettings(count=8),
-            icl=InContextTraining(steps=1300, batch_size=32, examples=5120),
-        )
+    """Sized for gSCAN on two cores."""
+    return Settings(
+        # Not a seed whose test splits were looked at while the recipe was designed.
+        seed=11,
+        data_seed=11,
+        bootstrap=BootstrapTraining(steps=2400, batch_size=48, examples=115_200),
+        generator=GeneratorTraining(steps=400, examples=24_000),
+        supports=SupportSettings(count=8),
+        icl=InContextTraining(steps=1300, batch_size=32, examples=5120),
     )
 
 
@@ -127,15 +90,13 @@ def cpu_long() -> Settings:
 
 
 def gpu() -> Settings:
-    """The fast recipe with larger batches and more examples, scored on every example."""
-    return with_reader(
-        Settings(
-            limit=None,
-            bootstrap=BootstrapTraining(steps=3000, batch_size=256),
-            generator=GeneratorTraining(steps=1200, batch_size=256),
-            supports=SupportSettings(count=8),
-            icl=InContextTraining(steps=3000, batch_size=128, examples=32_768),
-        )
+    """Larger batches and more examples, scored on every example."""
+    return Settings(
+        limit=None,
+        bootstrap=BootstrapTraining(steps=3000, batch_size=256),
+        generator=GeneratorTraining(steps=1200, batch_size=256),
+        supports=SupportSettings(count=8),
+        icl=InContextTraining(steps=3000, batch_size=128, examples=32_768),
     )
 
 
@@ -221,3 +182,5 @@ PRESETS: dict[str, Callable[[], Settings]] = {
     "paper": paper,
     "paper-13m": paper_13m,
 }
+PAPER_PRESETS = ("paper", "paper-13m")
+DEFAULT_PRESET = "cpu"

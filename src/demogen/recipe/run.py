@@ -1,6 +1,5 @@
 """The stages of a run, in order. Each makes what it needs first, and none is done twice."""
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -25,13 +24,14 @@ from demogen.datasets_scripts.strategies.support_sets import (
 )
 from demogen.evaluation.scoring import evaluate, expects_unknown_words, scored_splits
 from demogen.loading import attach_results
+from demogen.recipe.plans import Plan, save_plan
 from demogen.recipe.presets import Settings
 from demogen.recipe.rare_words import teach_rare_words
-from demogen.recipe.run_folder import RunFolder
+from demogen.recipe.run_folder import RunFolder, has_stages
 from demogen.train.bootstrap import train_bootstrap
 from demogen.train.generator import train_generator
 from demogen.train.icl import train_icl
-from demogen.train.loop import Curve, Stage, check_trackers
+from demogen.train.loop import Curve, Stage
 from demogen.train.settings import Runtime
 from modeling_demogen import (
     BootstrapModel,
@@ -41,7 +41,6 @@ from modeling_demogen import (
     InContextModel,
     InputError,
 )
-from modeling_demogen.configuration_demogen import check_settings
 from modeling_demogen.episodes import Episode
 from modeling_demogen.records import Record, in_known_words
 
@@ -52,45 +51,32 @@ class Run:
     """One run. Use it inside `with run.owned()`, which keeps other processes out of its folder.
 
     Args:
-        data: A data set's folder or Hub id. Without it, gSCAN is built in `data_folder`, or else in `out`.
-        support_set: Supports to train on, in place of the run's own.
+        plan: Its settings, which the run takes as they are, and its inputs.
         reuse: Other runs' folders. A finished stage there with the same settings and inputs is copied.
+        data_folder: Where gSCAN is built if the plan names no data. The default is in `out`.
     """
 
     def __init__(
         self,
-        settings: Settings,
+        plan: Plan,
         out: Path,
-        data: str | None = None,
-        support_set: str | None = None,
         runtime: Runtime | None = None,
         reuse: Sequence[Path] = (),
         data_folder: Path | None = None,
     ) -> None:
-        self.settings, self.out, self.runtime = copy.deepcopy(settings), out, runtime or Runtime()
-        check_settings(settings)
-        check_settings(self.runtime)
-        check_trackers(self.runtime.report_to)
-        if data is not None and settings.k_shot != Settings().k_shot:
-            raise InputError("--k-shot is for data that the run builds; give it to `demogen data build`")
+        self.plan, self.out, self.runtime = plan, out, runtime or Runtime()
+        self.settings = settings = plan.settings
         self._strategy_class = find_strategy(settings.strategy)
-        if self._strategy_class.other_states:
-            self.settings.icl.model.support_states = self.settings.icl.model.sees_query = True
-        if settings.strategy != "demogen" or settings.supports.ranking != "manner":
-            self.settings.icl.model.edits = "words"  # other supports may differ in more than their manner
-        elif settings.method != "bootstrap" and settings.bootstrap.model.architecture != "reader":
-            raise InputError(
-                "supports.ranking manner needs the reader; for another bootstrap, give --system no-reader"
-            )
         self._support_seed = settings.seed if settings.support_seed is None else settings.support_seed
         self._folder, self._data_folder = RunFolder(out, reuse), data_folder or out / "data"
-        self._given_data = None if data is None else open_dataset(data)
-        self._given_supports = None if support_set is None else open_dataset(support_set)
+        self._given_data = None if plan.data is None else open_dataset(plan.data)
+        self._given_supports = None if plan.support_set is None else open_dataset(plan.support_set)
 
     @contextmanager
     def owned(self) -> Iterator["Run"]:
         self._folder.require_ours()
         with owning(self.out):
+            self._save_plan()
             yield self
 
     @property
@@ -103,7 +89,7 @@ class Run:
 
     @cached_property
     def data(self) -> StoredDataset:
-        data = self._given_data or self._build_data()
+        data = self._given_data or build_gscan(self.settings, self._data_folder, self._folder)
         if missing := [split for split in ("train", "dev") if split not in data.sizes]:
             raise InputError(
                 f"{data.folder}: training needs a {missing[0]} split; it has {', '.join(data.sizes)}"
@@ -165,7 +151,7 @@ class Run:
     def results(self) -> dict[str, Any]:
         """Every stage, and then `results.json`."""
         settings, predictions = self.settings, self.out / "predictions"
-        check_stamp(predictions, {"limit": settings.limit})
+        self._check_limit()
         # A word that training lacks should stop the run now, and not after its last stage.
         for split in scored_splits(self.data):
             sample_episodes(self.data, split, settings.limit, settings.seed, self._encode_scored)
@@ -173,7 +159,7 @@ class Run:
         with self._folder.timed("evaluation", is_repeat=(self.out / "results.json").exists()):
             results = evaluate(bundle, self.data, settings.limit, settings.seed, out=predictions)
         with main_first() as is_main:
-            results["settings"] = asdict(settings)
+            results["recipe"], results["settings"] = self.plan.recipe, asdict(settings)
             results["seconds"] = self._folder.seconds()
             results["learning_curves"] = self._folder.curves(self.stages)
             if is_main:
@@ -185,15 +171,6 @@ class Run:
         if expects_unknown_words(self.data):
             row = row | {"instruction": in_known_words(row["instruction"], self.processor.words)[0]}
         return self.processor.encode_query(row)
-
-    def _build_data(self) -> StoredDataset:
-        folder, seed, fraction = self._data_folder, self.settings.data_seed, self.settings.data_fraction
-        with main_first() as is_main:
-            if is_main:
-                claim(folder, {"data_seed": seed, "data_fraction": fraction})
-                with self._folder.timed("data", is_repeat=(folder / MANIFEST).exists()):
-                    build_dataset("gscan", folder, seed=seed, fraction=fraction, k_shot=self.settings.k_shot)
-        return open_dataset(folder)
 
     @cached_property
     def _resources(self) -> Resources:
@@ -239,11 +216,26 @@ class Run:
     def _check_ahead(self) -> None:
         """Refuse changed settings now, and not when their stage comes."""
         check_stamp(self.out / "model", {"teach": self.settings.teach})
-        for name in self.stages:
-            check_stamp(self.out / name, self._stamp(name))
         if self.settings.method != "bootstrap" and self._given_supports is None:
             asked = {"strategy": self.settings.strategy, "supports": support_settings(self.settings.supports)}
             check_stamp(self.out / "supports", asked)
+        for name in self.stages:
+            check_stamp(self.out / name, self._stamp(name))
+
+    def _check_limit(self) -> None:
+        check_stamp(self.out / "predictions", {"limit": self.settings.limit})
+
+    def _save_plan(self) -> None:
+        """Before any stage starts. A plan that the folder's stages contradict must not replace theirs."""
+        if has_stages(self.out):
+            try:
+                self._check_ahead()
+                self._check_limit()
+            except InputError:
+                return  # the stage that it concerns raises this again, if this command gets there
+        with main_first() as is_main:
+            if is_main:
+                save_plan(self.plan, self.out)
 
     def _training(self, name: str) -> Any:
         return getattr(self.settings, "bootstrap" if name == "augmented" else name)
@@ -280,6 +272,18 @@ class Run:
             lambda: train(examples, self.processor, self._training(name), stage, *more),
         )
         return model_class.from_pretrained(folder).to(processes().device)
+
+
+def build_gscan(settings: Settings, folder: Path, run: RunFolder) -> StoredDataset:
+    """The data of a run that names none."""
+    seed, fraction = settings.data_seed, settings.data_fraction
+    run.require_ours()
+    with main_first() as is_main:
+        if is_main:
+            claim(folder, {"data_seed": seed, "data_fraction": fraction})
+            with run.timed("data", is_repeat=(folder / MANIFEST).exists()):
+                build_dataset("gscan", folder, seed=seed, fraction=fraction, k_shot=settings.k_shot)
+    return open_dataset(folder)
 
 
 def _identity(bundle: DemoGenModel) -> dict[str, Any]:

@@ -15,7 +15,14 @@ from demogen.datasets_scripts.runtime.stamps import STAMP, claim, has_stamp
 from demogen.train.loop import CHECKPOINT, FINISHED, Curve
 from modeling_demogen import DemoGenProcessor, InputError
 
-_WRITTEN_OVER = ("results.json", "model", "bootstrap", "generator", "icl", "augmented", "predictions")
+PLAN = "settings.json"
+_STAGES = ("model", "bootstrap", "generator", "icl", "augmented", "predictions")
+_WRITTEN_OVER = ("results.json", *_STAGES)
+
+
+def has_stages(folder: Path) -> bool:
+    """Whether a run has started anything here that depends on its recipe."""
+    return any((folder / name / STAMP).exists() for name in _STAGES)
 
 
 @dataclass(frozen=True)
