@@ -1,0 +1,227 @@
+"""Learn, by counting, which words name a state's values and which rules the training examples obey.
+
+Only instructions and states are read, and the reader's picks where the bootstrap has one.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from modeling_demogen import BootstrapModel, DemoGenProcessor
+from modeling_demogen.episodes import FIRST_ID, Episode
+from modeling_demogen.grounding import ENDS, Grounding, Pick, Scene, at_end, read_scenes, reader_picks
+from modeling_demogen.records import POSITION, Value
+
+COUNTED = 16_384  # examples
+READ = 2048  # of them, by the reader
+SLIPS = 0.003  # the share of examples that may break a rule that "practically all" obey
+NAMING_SLIPS = 0.005
+EVIDENCE = 12  # exceptions that chance would give, before their absence means something
+RARER = 10  # times rarer than by chance, the exceptions must be
+FEWEST = 20  # examples to learn a rule from
+FEWEST_LEFT = 300  # the same, if most examples have a word that suspends the rule
+# Shares of sound queries that may be warned: by the rules together, and by a tie in the reader.
+RULE_ALARMS, TIE_ALARMS = 0.006, 0.001
+WIDEST_TIE = 0.5  # nats. A reader that is always sure on dev is less so on new combinations.
+
+Trial = tuple[frozenset[str], bool]  # an instruction's words, and whether its example breaks a rule
+
+
+def learn_grounding(
+    examples: Sequence[Episode],
+    dev: Sequence[Episode],
+    processor: DemoGenProcessor,
+    bootstrap: BootstrapModel,
+) -> Grounding:
+    """`examples` and `dev` need no actions. `dev` only removes rules and narrows the tie."""
+    config, sample = bootstrap.config, _sample(examples)
+    scenes = read_scenes(sample, processor)
+    grounding = _learn_words(scenes, processor, _marks_agent(processor) or config.motions is not None)
+    grounding.referring_words = [processor.words[i - FIRST_ID] for i in config.referring_words or ()]
+    _learn_needs(grounding, [*examples, *dev], processor)
+
+    picks, dev_picks = reader_picks(sample[:READ], bootstrap), reader_picks(dev, bootstrap)
+    # A referent found by the words stands in for the reader's, in the examples that it did not read.
+    for rule, trials in _try_rules(grounding, scenes, picks + [None] * (len(scenes) - len(picks))).items():
+        if (words := _suspending_words([trial for _, trial in trials])) is not None:
+            grounding.rules[rule] = words
+    _calibrate(grounding, read_scenes(dev, processor), dev_picks)
+    ties = [_tie(found) for found in (picks, dev_picks) if any(found)]
+    grounding.tie = min(ties, default=0.0)
+    return grounding
+
+
+def find_naming_words(examples: Sequence[Episode], processor: DemoGenProcessor) -> set[str]:
+    """The words that name a value of the state, or the least or the greatest of a number."""
+    scenes = read_scenes(_sample(examples), processor)
+    return _learn_words(scenes, processor, _marks_agent(processor)).naming_words
+
+
+def _sample(examples: Sequence[Episode]) -> list[Episode]:
+    """In random order, since a data set may be sorted by instruction."""
+    return [examples[i] for i in np.random.default_rng(0).permutation(len(examples))[:COUNTED]]
+
+
+def _marks_agent(processor: DemoGenProcessor) -> bool:
+    return bool((processor.picture_schema or processor.state_schema)["agent"])
+
+
+def _learn_words(scenes: Sequence[Scene], processor: DemoGenProcessor, has_agent: bool) -> Grounding:
+    grounding = Grounding(names=_find_names(scenes, has_agent), has_agent=has_agent)
+    grounding.joins = _find_joins(grounding, scenes)
+    numbers = [each["name"] for each in processor.state_schema["attributes"] if each["kind"] == "number"]
+    grounding.comparisons = _find_comparisons(grounding, scenes, numbers)
+    return grounding
+
+
+def _find_names(scenes: Sequence[Scene], has_agent: bool) -> dict[str, tuple[str, Value]]:
+    """A word names a value that its states practically never lack, though states of their size often do.
+
+    If the word is the value's own spelling, it is enough that its states lack the value less often.
+    """
+    columns: dict[tuple[str, Value], int] = {}
+    held, uses = [], defaultdict(list)
+    for row, scene in enumerate(scenes):
+        pairs = dict.fromkeys(pair for entity in scene.entities[has_agent:] for pair in entity.items())
+        held.append([columns.setdefault(pair, len(columns)) for pair in pairs if pair[0] not in POSITION])
+        for word in set(scene.words):
+            uses[word].append(row)
+    if not columns:
+        return {}
+    values, lacks = list(columns), np.ones((len(scenes), len(columns)), dtype=bool)
+    for row, found in enumerate(held):
+        lacks[row, found] = False
+    _, size = np.unique([len(scene.entities) for scene in scenes], return_inverse=True)
+    usual = np.stack([lacks[size == each].mean(0) for each in range(size.max() + 1)])
+    spellings = defaultdict(list)
+    for column, (_, value) in enumerate(values):
+        spellings[str(value)].append(column)
+
+    spelt, inferred = {}, {}
+    for word, rows in sorted(uses.items()):
+        misses, chance = lacks[rows].sum(0), np.bincount(size[rows], minlength=len(usual)) @ usual
+        is_rarer = (misses == 0) | (misses < chance - 3 * np.sqrt(chance))
+        is_sure = (misses <= NAMING_SLIPS * len(rows)) & (chance >= np.maximum(EVIDENCE, RARER * misses))
+        if own := [column for column in spellings.get(word, ()) if is_rarer[column]]:
+            spelt[word] = values[max(own, key=(chance - misses).__getitem__)]
+        elif is_sure.any():
+            inferred[word] = values[int((is_sure * chance).argmax())]
+    # In "inside the box", "inside" foretells a box only because "box" is never far.
+    return spelt | {
+        word: pair
+        for word, pair in inferred.items()
+        if spelt.get(str(pair[1])) != pair or len(set(uses[word]) - set(uses[str(pair[1])])) >= FEWEST
+    }
+
+
+def _find_joins(grounding: Grounding, scenes: Sequence[Scene]) -> list[tuple[str, str]]:
+    """The attributes whose adjacent words, if each fits some entity, practically always fit the same one."""
+    apart = defaultdict(list)
+    for words, entities in scenes:
+        for one, other in pairwise(map(grounding.names.get, words)):
+            if one and other and one[0] != other[0]:
+                first, second = (grounding.matches(dict([pair]), entities) for pair in (one, other))
+                if first and second:
+                    apart[min(one[0], other[0]), max(one[0], other[0])].append(set(first).isdisjoint(second))
+    return sorted(pair for pair, found in apart.items() if np.mean(found) <= NAMING_SLIPS)
+
+
+def _find_comparisons(
+    grounding: Grounding, scenes: Sequence[Scene], numbers: Sequence[str]
+) -> dict[str, tuple[str, str]]:
+    """A word means "least" if its phrase's matches often tie for the greatest, but not for the least."""
+    ties: Counter[tuple[str, str, str]] = Counter()
+    for words, entities in scenes if numbers else ():
+        for word, values in _beside_names(grounding, words):
+            if len(rows := grounding.matches(values, entities)) > 1:
+                for name in numbers:
+                    ties.update((word, name, end) for end in ENDS if at_end(rows, entities, name, end)[1:])
+    found = {}
+    for (word, name, other_end), count in sorted(ties.items(), key=lambda item: (item[1], item[0])):
+        (end,) = set(ENDS) - {other_end}
+        if count >= max(EVIDENCE, RARER * ties[word, name, end]):
+            found[word] = (name, end)
+    return found
+
+
+def _beside_names(grounding: Grounding, words: list[str]) -> Iterator[tuple[str, dict[str, Value]]]:
+    """Each other word that touches naming words, and the values that those name."""
+    for place, word in enumerate(words):
+        if word not in grounding.names:
+            start, stop = place, place + 1
+            while start and words[start - 1] in grounding.names:
+                start -= 1
+            while stop < len(words) and words[stop] in grounding.names:
+                stop += 1
+            if stop - start > 1:
+                phrases = grounding.phrases(words[start:place] + words[place + 1 : stop])
+                if len(phrases) == 1:
+                    yield word, phrases[0].values
+
+
+def _learn_needs(grounding: Grounding, examples: Sequence[Episode], processor: DemoGenProcessor) -> None:
+    """What no state was without. This looks at every example, since one exception is enough."""
+    grounding.fewest_entities = min(len(example.entities) for example in examples)
+    attributes, first = processor.state_schema["attributes"], int(grounding.has_agent)
+    if not attributes:
+        return
+
+    def always(rows: np.ndarray) -> list[str]:
+        had = rows.all(0) & (len(rows) >= FEWEST)
+        return [each["name"] for each, has in zip(attributes, had, strict=True) if has]
+
+    others = np.concatenate([example.entities[first:] for example in examples])
+    grounding.agent_needs = always(np.concatenate([example.entities[:first] for example in examples]))
+    grounding.entity_needs = always(others)
+    for column, kind in enumerate(attributes):
+        if kind["kind"] == "named" and kind["name"] in grounding.entity_needs:
+            for index, value in enumerate(kind["values"], 1):
+                more = set(always(others[others[:, column] == index])) - set(grounding.entity_needs)
+                grounding.kind_needs += [(kind["name"], value, name) for name in sorted(more)]
+
+
+def _try_rules(
+    grounding: Grounding, scenes: Sequence[Scene], picks: Sequence[Pick | None]
+) -> dict[str, list[tuple[int, Trial]]]:
+    """For each rule, the examples to which it applies, by number."""
+    trials = defaultdict(list)
+    for number, (scene, pick) in enumerate(zip(scenes, picks, strict=True)):
+        words = frozenset(scene.words)
+        for rule, warnings in grounding.test_rules(scene, pick).tested.items():
+            trials[rule].append((number, (words, bool(warnings))))
+    return dict(sorted(trials.items()))
+
+
+def _suspending_words(trials: Sequence[Trial]) -> list[str] | None:
+    """Words, such as "any" or "buy", without which practically all obey the rule. None if too few remain."""
+    left, words = list(trials), list[str]()
+    uses = Counter(word for used, _ in left for word in used)
+    breaks = Counter(word for used, is_broken in left if is_broken for word in used)
+    while len(left) >= max(FEWEST, min(FEWEST_LEFT, len(trials) / 2)):
+        if sum(is_broken for _, is_broken in left) <= SLIPS * len(left):
+            return sorted(words)
+        words.append(max(sorted(breaks), key=lambda word: breaks[word] / (uses[word] + FEWEST)))
+        excused = [trial for trial in left if words[-1] in trial[0]]
+        uses -= Counter(word for used, _ in excused for word in used)
+        breaks -= Counter(word for used, is_broken in excused if is_broken for word in used)
+        left = [trial for trial in left if words[-1] not in trial[0]]
+    return None
+
+
+def _calibrate(grounding: Grounding, dev: Sequence[Scene], picks: Sequence[Pick | None]) -> None:
+    """Give up the rules that dev breaks most, until the rest warn of few enough of its examples."""
+    alarms = {
+        rule: {row for row, (_, is_broken) in trials if is_broken and grounding.binds(rule, dev[row].words)}
+        for rule, trials in _try_rules(grounding, dev, picks).items()
+    }
+    while len(set().union(*alarms.values())) > max(1, RULE_ALARMS * len(dev)):
+        worst = max(alarms, key=lambda rule: len(alarms[rule]))
+        del alarms[worst], grounding.rules[worst]
+
+
+def _tie(picks: Sequence[Pick | None]) -> float:
+    leads = sorted(pick.lead for pick in picks if pick)
+    # Halved, because the closest calls of a small sample are further apart than those of all queries.
+    return round(min(WIDEST_TIE, leads[int(TIE_ALARMS * len(leads))] / 2), 4)
