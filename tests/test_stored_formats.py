@@ -14,9 +14,9 @@ import datasets
 import pytest
 
 from demogen.datasets_scripts.storage import open_dataset
+from tests.comparing import assert_holds
 from tests.helpers import demogen
 from tests.reference import ROOT
-from tests.release.stored import assert_holds
 
 RUN = ROOT / "tests" / "fixtures" / "format-1"
 OPTIONS = ["--preset", "tiny", "--data-fraction", 0.001, "--limit", 3, "--icl.examples", 64]

@@ -90,8 +90,9 @@ def test_a_pickled_adapter_is_refused(demogen, adapter, toy, tmp_path):
 def test_an_adapter_and_its_merged_model_are_pushed_and_score_the_same(
     published, hub, demogen, toy, tmp_path
 ):
-    def scores(*options):
-        return json.loads(demogen("llm", "evaluate", "--data", toy.folder, "--json", *options))["splits"]
+    def losses(*options):
+        splits = json.loads(demogen("llm", "evaluate", "--data", toy.folder, "--json", *options))["splits"]
+        return {split: scores["answer_loss"] for split, scores in splits.items()}
 
     demogen("llm", "train", "--data", toy.folder, "--out", "adapter", *BRIEF)
     (tmp_path / "adapter" / "secret.txt").write_text("mine")
@@ -105,4 +106,6 @@ def test_an_adapter_and_its_merged_model_are_pushed_and_score_the_same(
 
     demogen("llm", "merge", "--adapter", "me/adapter", "--out", "merged")
     demogen("push", "merged", "me/merged")
-    assert scores("--adapter", "me/adapter") == scores("--model", "me/merged") != scores()
+    adapted = losses("--adapter", "me/adapter")
+    assert losses("--model", "me/merged") == pytest.approx(adapted, rel=1e-4)
+    assert losses() != pytest.approx(adapted, rel=1e-2)

@@ -25,6 +25,7 @@ from demogen.llm_eval.language_model import open_language_model
 from demogen.llm_eval.objective import answer_objective
 from demogen.llm_eval.settings import AdapterTraining, PromptSettings
 from demogen.train import loop
+from tests.comparing import assert_trained_alike
 from tests.helpers import python
 from tests.llm_eval.tiny import BRIEF, END_OF_TURN, LEARNS, ROWS, save_llama
 from tests.reference import ROOT
@@ -255,7 +256,8 @@ def test_two_processes_train_and_score_as_one_does(demogen, fit, adapter, toy, t
     demogen(*fit("one"))
     for name in ("ddp", "fsdp"):
         found, expected = (load_file(tmp_path / each / ADAPTER_WEIGHTS) for each in (name, "one"))
-        torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+        start = {key: torch.zeros_like(weight) for key, weight in expected.items() if "lora_B" in key}
+        assert_trained_alike(found, expected, start)
     results = json.loads((tmp_path / "scores" / "results.json").read_text())
     assert results["machine"]["processes"] == 2
     assert results["splits"]["test_h"]["correct"] == results["splits"]["test_h"]["examples"] == 3

@@ -81,6 +81,7 @@ def until_end(tokens):
 
 @torch.no_grad()
 def test_generate_and_decode_equal_a_full_prefix_loop(model, episodes):
+    model.double()  # so that rounding settles no near tie
     prefix = torch.full((len(episodes), 1), START)
     for _ in range(model.config.max_output_tokens):
         logits = model(**inputs(episodes), decoder_input_ids=prefix).logits
@@ -93,6 +94,7 @@ def test_generate_and_decode_equal_a_full_prefix_loop(model, episodes):
 
 
 def test_beam_search_is_the_same_with_and_without_a_cache(model, episodes):
+    model.double()  # so that rounding settles no near tie
     cached, uncached = (
         model.generate(**inputs(episodes[:2]), num_beams=3, max_new_tokens=5, use_cache=use)
         for use in (True, False)
@@ -109,6 +111,7 @@ def test_batched_equals_single(model, episodes):
 
 
 def test_teacher_forced_exact_match_equals_greedy_exact_match(model, episodes):
+    model.double()  # so that rounding settles no near tie
     answers = solve(model, episodes)
     own = [
         replace(episode, target=np.array(tokens)) for episode, tokens in zip(episodes, answers, strict=True)

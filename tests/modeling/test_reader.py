@@ -119,7 +119,8 @@ def test_supports_keep_the_referent_and_have_one_other_known_manner_each(model, 
     model.config.known_manners = [[5.0 * count for count in manner] + [0.0] * 5 for manner in known]
     with torch.no_grad():
         model.decoder.head.bias[0] += 100  # so that every answer ends
-    generator = random_model("generator", processor, max_output_tokens=20)
+    model.double()  # in float32, the batch's rounding could settle a near tie
+    generator = random_model("generator", processor, max_output_tokens=20).double()
     settings = SupportSettings(ranking="manner", corruption="random", samples=24)
     queries = [processor.encode_query(row) for row in rows[:8]]
 

@@ -50,7 +50,7 @@ def test_gold_actions_annotations_and_the_objects_order_change_nothing(trained, 
 @pytest.mark.parametrize("settings", [SupportSettings(), PAPER])
 def test_supports_depend_on_the_query_and_the_seed_and_not_on_the_batch(bundle, rows, settings):
     bundle.config.support_settings = vars(settings)
-    together = bundle.predict(rows)
+    together = bundle.double().predict(rows)  # in float32, the batch's rounding could reorder near ties
     assert [bundle.predict(row) for row in rows] == together
     assert bundle.predict(rows[::-1])[::-1] == together
     assert bundle.predict(rows, seed=99) != together

@@ -1,10 +1,8 @@
-"""What release 0.1 wrote, and how to compare with it. make_fixtures.py says how it was made."""
+"""What release 0.1 wrote. make_fixtures.py says how it was made."""
 
 import json
 import shutil
 from pathlib import Path
-
-import pytest
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 RELEASE = FIXTURES / "release-0.1"
@@ -26,18 +24,3 @@ def copy_with_code(source, destination):
         for code in BUNDLES["gscan"].glob("*.py"):
             shutil.copy(code, weights.parent)
     return destination
-
-
-def assert_holds(found, released, place="it", tolerance=1e-3):
-    """Everything that was released is there, with floats up to rounding. Keys may have been added."""
-    if isinstance(released, dict):
-        assert released.keys() <= found.keys(), f"{place} has lost {released.keys() - found.keys()}"
-        for key, value in released.items():
-            assert_holds(found[key], value, f"{place}[{key!r}]", tolerance)
-    elif isinstance(released, list):
-        assert len(found) == len(released), f"{place} is {found}, and was {released}"
-        for number, (new, old) in enumerate(zip(found, released, strict=True)):
-            assert_holds(new, old, f"{place}[{number}]", tolerance)
-    else:
-        expected = pytest.approx(released, tolerance, tolerance) if isinstance(released, float) else released
-        assert found == expected, f"{place} is {found!r}, and was {released!r}"

@@ -9,8 +9,9 @@ from safetensors.torch import load_file
 from transformers import pipeline
 
 from modeling_demogen import DemoGenModel
+from tests.comparing import assert_holds
 from tests.helpers import python
-from tests.release.stored import BUNDLES, RELEASE, assert_holds, copy_with_code, read
+from tests.release.stored import BUNDLES, RELEASE, copy_with_code, read
 
 
 def cases(name, step=1):

@@ -5,14 +5,14 @@ import shutil
 
 import datasets
 import pytest
-import torch
 from safetensors.torch import load_file
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.storage import open_dataset
+from tests.comparing import assert_holds, assert_trained_alike
 from tests.helpers import demogen
-from tests.release.stored import RELEASE, assert_holds, copy_with_code, read
+from tests.release.stored import RELEASE, copy_with_code, read
 
 COMMANDS = read(RELEASE / "commands.json")
 DATA = read(RELEASE / "answers" / "data.json")
@@ -94,14 +94,9 @@ def test_a_run_that_was_interrupted_goes_on_from_its_checkpoint(run, capsys, upd
     losses = [[point["loss"] for point in read(one / "finished.json")["curve"]] for one in (resumed, whole)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
 
-    # Measured against how far those updates moved the weights, so that a lost optimiser state would show.
-    start = load_file(RELEASE / "interrupted" / stage / "checkpoint.safetensors")
-    found, expected = (load_file(one / "model.safetensors") for one in (resumed, whole))
-    assert found.keys() == expected.keys()
-    names = [name for name in expected if f"model/{name}" in start]
-    error = torch.cat([(found[name] - expected[name]).flatten() for name in names]).norm()
-    moved = torch.cat([(start[f"model/{name}"] - expected[name]).flatten() for name in names]).norm()
-    assert error < 0.05 * moved
+    stored = load_file(RELEASE / "interrupted" / stage / "checkpoint.safetensors")
+    start = {name.removeprefix("model/"): one for name, one in stored.items() if name.startswith("model/")}
+    assert_trained_alike(*(load_file(one / "model.safetensors") for one in (resumed, whole)), start)
 
 
 @pytest.mark.parametrize("resumes", [False, True])

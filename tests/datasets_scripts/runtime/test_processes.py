@@ -10,6 +10,7 @@ from accelerate.commands.config.config_args import load_config_from_file
 from safetensors.torch import load_file
 
 from demogen.datasets_scripts.storage import open_dataset
+from tests.comparing import assert_same_records
 from tests.helpers import BRIEF, TRAINED_BUNDLE, demogen, python
 from tests.reference import ROOT
 
@@ -123,20 +124,21 @@ def test_two_processes_with_accumulation_follow_the_schedule_and_losses_of_one(o
         load_file(out / "run" / "bootstrap" / "model.safetensors")["decoder.head.weight"]
         for out in (one, two[0])
     ]
-    torch.testing.assert_close(*heads, atol=1e-4, rtol=0)
+    # On average, since Adam can turn one weight's gradient of mere rounding into a whole step.
+    assert (heads[0] - heads[1]).abs().mean() < 1e-5
 
 
 def test_two_processes_write_the_support_set_of_one(one, two):
     alone, shared = (open_dataset(out / "supports") for out in (one, two[0]))
     assert len(shared.files["test_h"]) == 5
-    assert list(shared.rows("test_h")) == list(alone.rows("test_h"))
+    assert_same_records(list(shared.rows("test_h")), list(alone.rows("test_h")))
 
 
 @pytest.mark.parametrize("examples", [23, 1])
 def test_two_processes_score_each_example_once(one, two, examples):
     alone, shared = ((out / str(examples) / "test_d-00000.jsonl").read_text() for out in (one, two[0]))
     assert len({json.loads(line)["row"] for line in shared.splitlines()}) == shared.count("\n") == examples
-    assert shared == alone
+    assert_same_records(*(list(map(json.loads, text.splitlines())) for text in (shared, alone)))
 
 
 def test_only_one_process_prints_results(two):

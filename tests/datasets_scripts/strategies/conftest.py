@@ -51,7 +51,7 @@ def _randomised(model):
         return torch.nn.functional.pad(tokens, (0, 1), value=END)
 
     model.decode = decode_and_end
-    return model.eval()
+    return model.double().eval()  # in float32, a batch's rounding could reorder near ties
 
 
 @pytest.fixture(scope="session")
