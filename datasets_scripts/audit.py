@@ -1,6 +1,5 @@
 """Auditing a data set: its labels against the world's rules, and its test splits against `train`."""
 
-import hashlib
 from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -10,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from tqdm import tqdm
 
 from demogen.datasets_scripts.storage import StoredDataset, locate, read_manifest
+from demogen.datasets_scripts.storage.states import short_hash, states_and_hashes
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, World, find_world, grid, origin, wording
 from demogen.datasets_scripts.worlds.gsrr.language import are_copies
-from modeling_demogen.records import POSITION, InputError, Record
+from modeling_demogen.records import InputError, Record
 
 _AGREEMENTS = {
     "actions_agree": "have other actions than the oracle's",
@@ -120,15 +119,17 @@ def _tally(dataset: StoredDataset, split: str, world: World | None, train: _Tall
     number = 0
     for table in dataset.tables(split, columns):
         rows = table.drop_columns(["state"] if "state" in columns else []).to_pylist()
-        for row, (state, state_hash) in zip(rows, _states(table), strict=True):
+        for row, (state, state_hash) in zip(rows, states_and_hashes(table), strict=True):
             number += 1
             tally.lengths[len(row["actions"])] += 1
             # By the world's own words, since a training example is no less a leak for being reworded.
-            tally.queries.append(_hash((wording(row), state_hash)))
+            tally.queries.append(short_hash((wording(row), state_hash)))
             if world is None:
                 continue
             if world.unseen_episodes and split in ("train", world.unseen_episodes):
-                tally.episodes.append(_hash((wording(row), "\n".join(row["actions"]), row.get("target"))))
+                tally.episodes.append(
+                    short_hash((wording(row), "\n".join(row["actions"]), row.get("target")))
+                )
             found = _judge(world, split, row, state, tally, train)
             tally.counts.update(found)
             for name in _AGREEMENTS:
@@ -187,34 +188,3 @@ def _is_in_place(world: World, split: str, met: set[str], tally: _Tally) -> bool
     if split in world.rules:
         return split in met and (world.splits_overlap or len(met) == 1)
     return not met
-
-
-def _states(table: pa.Table) -> Iterator[tuple[list[Record], int]]:
-    """Each row's state, and a hash of it that ignores the order of the objects.
-
-    Entities recur, so each distinct one is converted and hashed once.
-    """
-    if "state" not in table.column_names or not pa.types.is_struct(table["state"].type.value_type):
-        yield from [([], 0)] * len(table)
-        return
-    states = table["state"].combine_chunks()
-    flat = states.flatten()
-    first, codes = np.zeros(0, int), np.zeros(len(flat), int)
-    for values in flat.flatten():
-        encoded = pc.dictionary_encode(values, null_encoding="encode")
-        combined = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
-        _, first, codes = np.unique(combined, return_index=True, return_inverse=True)
-    entities = flat.take(first).to_pylist()
-    hashes = [_hash(entity) for entity in entities]
-    listed, start = codes.tolist(), 0
-    for length in pc.list_value_length(states).fill_null(0).to_pylist():
-        members = listed[start : start + length]
-        start += length
-        state = [entities[member] for member in members]
-        has_agent = state and state[0].get(POSITION[0]) is not None
-        agent = hashes[members[0]] << 128 if has_agent else 0
-        yield state, agent + sum(hashes[member] for member in members)
-
-
-def _hash(value: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=8).digest())

@@ -3,43 +3,51 @@
 import dataclasses
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from demogen.datasets_scripts.builder import write_tables
+from demogen.datasets_scripts.importing.dev_split import split_off_dev
+from demogen.datasets_scripts.importing.layout import Layout
 from demogen.datasets_scripts.importing.original import OriginalFiles, is_original
 from demogen.datasets_scripts.importing.original_layout import Source, find_sources
-from demogen.datasets_scripts.importing.own_data import Layout, OwnFiles, find_split_files
+from demogen.datasets_scripts.importing.own_data import OwnFiles
 from demogen.datasets_scripts.importing.rows import name_and_format
+from demogen.datasets_scripts.importing.split_files import find_split_files
+from demogen.datasets_scripts.importing.streams import first_bytes
 from demogen.datasets_scripts.runtime.digests import file_digest
 from demogen.datasets_scripts.storage import (
     SHARD_ROWS,
     StoredDataset,
     finish_dataset,
-    shard_path,
-    write_shard,
 )
 from demogen.datasets_scripts.storage.output_folder import make_once
-from modeling_demogen.records import InputError
-
-DEV_SHARE = 0.1
-MAX_DEV_EXAMPLES = 2000
+from modeling_demogen.records import InputError, located
 
 _SHARD_BYTES = 1 << 26
 
 
 def import_dataset(
-    path: Path, out: Path, *, layout: Layout | None = None, seed: int = 0, overwrite: bool = False
+    path: Path | Sequence[Path],
+    out: Path,
+    *,
+    layout: Layout | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
 ) -> StoredDataset:
-    """Import `path`, unless `out` holds just that already. `seed` picks `dev` when the source has none."""
-    path, layout = Path(path), layout or Layout()
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
+    """Import a folder or files, unless `out` holds just that already. `seed` picks a missing `dev`."""
+    paths = [Path(path)] if isinstance(path, str | Path) else list(map(Path, path))
+    if not paths:
+        raise InputError("name a folder or the files to import")
+    path, layout = paths[0], layout or Layout()
+    for each in paths:
+        if not each.exists():
+            raise InputError(f"{each}: no such file or folder")
+        if len(paths) > 1 and (each.is_dir() or _is_original(each)):
+            raise InputError(f"{each}: a folder or a benchmark's file must be imported alone")
     reader: OriginalFiles | OwnFiles
     about: dict[str, Any]
     sources, skipped = find_sources(path) if path.is_dir() or _is_original(path) else ([], [])
@@ -49,7 +57,7 @@ def import_dataset(
         reader, files = OriginalFiles(sources), {_file_name(source): source.path for source in sources}
         about = {"source": f"original {reader.world.title} file"}
     else:
-        by_split, others = find_split_files(path)
+        by_split, others = find_split_files(paths)
         reader, skipped = OwnFiles(by_split, layout), [file.name for file in others]
         files = {file.name: file for file in itertools.chain.from_iterable(by_split.values())}
         about = {"source": "own files", **dataclasses.asdict(layout)}
@@ -68,10 +76,15 @@ def import_dataset(
         if "train" not in splits:
             notes.append("there is no train split, so this data set serves only for evaluation")
         elif "dev" not in splits:
+            with located(str(path)):
+                moved = split_off_dev(folder, seed)
+            splits += ["dev"] * bool(moved)
             notes.append(
-                f"there is no dev split, so {_split_off_dev(path, folder, seed)} of train became one"
+                f"there is no dev split, so {moved:,} example{'s' * (moved != 1)} of train became one"
+                if moved
+                else "there is no dev split, and train can spare no example: each is its only one with some "
+                "word, action or value, or is repeated many times; add a dev file before training"
             )
-            splits.append("dev")
         finish_dataset(folder, name=name, world=world, about=about, splits=splits)
         for note in notes:
             print(f"note: {note}", file=sys.stderr)
@@ -91,6 +104,8 @@ def _is_original(path: Path) -> bool:
             f"{path}: a pipe cannot be imported, as it is read more than once; save it to a file"
         )
     extension = name_and_format(path)[1]
+    if extension == ".txt":
+        return first_bytes(path).startswith(b"{")
     return extension is None or (extension == ".json" and is_original(path))
 
 
@@ -105,26 +120,3 @@ def _as_shards(tables: Iterable[tuple[str, pa.Table]]) -> Iterator[tuple[str, pa
                 held = []
         if held:
             yield split, pa.concat_tables(held)
-
-
-def _split_off_dev(source: Path, folder: Path, seed: int) -> str:
-    """Move a random few of train's rows to dev, and say how many."""
-    paths = list(
-        itertools.takewhile(Path.exists, (shard_path(folder, "train", index) for index in itertools.count()))
-    )
-    size = sum(pq.read_metadata(path).num_rows for path in paths)
-    if size < 2:
-        raise InputError(
-            f"{source}: train has one example, too few to split dev off; add more, or a dev file"
-        )
-    count = min(MAX_DEV_EXAMPLES, max(1, round(size * DEV_SHARE)))
-    chosen = np.random.default_rng(seed % 2**64).choice(size, count, replace=False)
-    moved, start = [], 0
-    for index, path in enumerate(paths):
-        table = pq.read_table(path, use_threads=False)
-        moves = np.isin(np.arange(start, start + len(table)), chosen)
-        moved.append(table.filter(moves))
-        write_shard(folder, "train", index, table.filter(~moves))
-        start += len(table)
-    write_shard(folder, "dev", 0, pa.concat_tables(moved))
-    return f"{count:,} example{'s' * (count != 1)}"

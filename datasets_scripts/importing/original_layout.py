@@ -74,7 +74,10 @@ def find_sources(path: Path) -> tuple[list[Source], list[str]]:
 
 def _in_folder(folder: Path) -> list[Source]:
     # Someone's own files may well have the originals from which they were made somewhere below them.
-    is_own = any(name_and_format(file)[1] for file in [*folder.glob("train*"), *folder.glob("data/train*")])
+    is_own = any(
+        name_and_format(file)[1] not in (None, ".txt")
+        for file in [*folder.glob("train*"), *folder.glob("data/train*")]
+    )
     for depth in range(1 if is_own else _DEPTH + 1):
         files = sorted(folder.glob("*/" * depth + "data*.txt*"))
         if found := _first_named([Source(file) for file in files if file.is_file()]):

@@ -1,12 +1,11 @@
-"""Streaming the rows of a user's file: JSON Lines, JSON, CSV or parquet."""
+"""Streaming the rows of a user's file: JSON Lines, JSON, a text table or parquet."""
 
-import csv
 import io
 import itertools
 import json
 import reprlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -14,35 +13,44 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from demogen.datasets_scripts.importing.streams import json_events, json_value, open_bytes, until
+from demogen.datasets_scripts.importing.layout import QueryLayout
+from demogen.datasets_scripts.importing.streams import (
+    MAX_LINE,
+    json_events,
+    json_value,
+    open_bytes,
+    until,
+    without_repeats,
+)
+from demogen.datasets_scripts.importing.text_tables import read_text
 from modeling_demogen.records import InputError, Record, located
-
-MAX_LINE = 1 << 22  # characters
 
 Rows = Iterator[tuple[str, Any]]  # a place, and what is written there
 
 
-def read_records(path: Path) -> Iterator[tuple[str, Record]]:
+def read_records(
+    path: Path, layout: QueryLayout | None = None, note: Callable[[str], object] = lambda _: None
+) -> Iterator[tuple[str, Record]]:
     """Yield (place, record) for each row, with the column names in lower case.
 
     The extension gives the format. `-` and other pipes hold JSON Lines. A bad row raises only once every row
-    before it has been yielded.
+    before it has been yielded. `note` is told what was decided on the user's behalf.
     """
-    for place, row in _rows(Path(path)):
+    for place, row in _rows(Path(path), layout or QueryLayout(), note):
         if not isinstance(row, dict):
             raise InputError(f"{place}: a row must be an object with named columns, not {reprlib.repr(row)}")
         with located(place):
-            record = _without_repeats((name.strip().lower(), value) for name, value in row.items())
+            record = without_repeats((name.strip().lower(), value) for name, value in row.items())
         yield place, record
 
 
 def name_and_format(path: Path) -> tuple[str, str | None]:
     """A file's lower-case name without its extensions, and its format if we read it."""
     plain = Path(path.name.lower().removesuffix(".gz"))
-    return plain.stem, plain.suffix if plain.suffix in _READERS else None
+    return plain.stem, plain.suffix if plain.suffix in _FORMATS else None
 
 
-def _rows(path: Path) -> Rows:
+def _rows(path: Path, layout: QueryLayout, note: Callable[[str], object]) -> Rows:
     if str(path) == "-":
         yield from _json_lines(sys.stdin.buffer, "standard input")
         return
@@ -51,17 +59,11 @@ def _rows(path: Path) -> Rows:
     with open_bytes(path) as stream:
         extension = name_and_format(path)[1] or (None if path.is_file() else ".jsonl")
         if extension is None:
-            raise InputError(f"{path}: the name must end in one of {', '.join(_READERS)}, to give the format")
-        yield from _READERS[extension](stream, str(path))
-
-
-def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> Record:
-    record: Record = {}
-    for name, value in pairs:
-        if name in record:
-            raise InputError(f"{name!r} is given twice")
-        record[name] = value
-    return record
+            raise InputError(f"{path}: the name must end in one of {', '.join(_FORMATS)}, to give the format")
+        if extension in _READERS:
+            yield from _READERS[extension](stream, str(path))
+        else:
+            yield from read_text(_lines(stream, f"{path}, line"), str(path), layout, note)
 
 
 def _lines(stream: IO[bytes], place: str) -> Iterator[str]:
@@ -90,7 +92,7 @@ def is_unicode(text: str) -> bool:
 
 
 def _json_lines(stream: IO[bytes], source: str) -> Rows:
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
     for number, line in enumerate(_lines(stream, f"{source}, row"), 1):
         # Files joined end to end keep their byte-order marks.
         if not (line := line.lstrip("\N{BYTE ORDER MARK}").strip()):
@@ -122,42 +124,6 @@ def _json(stream: IO[bytes], source: str) -> Rows:
         yield place, row
 
 
-def _csv(stream: IO[bytes], source: str) -> Rows:
-    lines, top = _lines(stream, f"{source}, line"), []
-    for line in lines:
-        top.append(line)
-        if line.strip():
-            break
-    try:
-        delimiter = csv.Sniffer().sniff("".join(top[-1:])[:1000], ",;\t|").delimiter
-    except csv.Error:  # a header of one column
-        delimiter = "\t" if source.lower().removesuffix(".gz").endswith(".tsv") else ","
-    csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
-    reader = csv.reader(itertools.chain(top, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
-    filled = (cells for cells in reader if any(cell.strip() for cell in cells))
-    try:
-        header = next(filled, [])
-        for number, cells in enumerate(filled, 1):
-            with located(place := f"{source}, row {number} (line {reader.line_num})"):
-                row = _named_cells(header, cells)
-            yield place, row
-    except csv.Error as error:
-        raise InputError(f"{source}, line {reader.line_num}: not valid CSV: {error}") from None
-
-
-def _named_cells(header: list[str], cells: list[str]) -> Record:
-    if cells == header:
-        raise InputError("the header is repeated here; remove this line")
-    named = max(index + 1 for index, name in enumerate(header) if name.strip())
-    if len(cells) < named or any(cell.strip() for cell in cells[named:]):
-        raise InputError(
-            f"{len(cells)} cells under the header {reprlib.repr(header)}; the first line must name every "
-            "column, and a cell that holds the delimiter must be in double quotes"
-        )
-    # A first column without a name is a data frame's index.
-    return _without_repeats((name, cell) for name, cell in zip(header, cells, strict=False) if name.strip())
-
-
 def _parquet(stream: IO[bytes], source: str) -> Rows:
     number = 0
     try:
@@ -173,7 +139,6 @@ _READERS = {
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".json": _json,
-    ".csv": _csv,
-    ".tsv": _csv,
     ".parquet": _parquet,
 }
+_FORMATS = (*_READERS, ".csv", ".tsv", ".txt")

@@ -5,7 +5,7 @@ import gzip
 import itertools
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -13,11 +13,12 @@ from typing import IO, Any, cast
 
 import ijson
 
-from modeling_demogen.records import InputError
+from modeling_demogen.records import InputError, Record
 
 Events = Iterator[tuple[str, Any]]
 
 ORIGINAL_NAME = "dataset.txt"
+MAX_LINE = 1 << 22  # characters
 
 _CHUNK_BYTES = 1 << 16
 _MAX_DEPTH = 32
@@ -39,6 +40,12 @@ def open_bytes(path: Path, member: str | None = None) -> Iterator[IO[bytes]]:
         else:
             with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as opened:
                 yield cast(IO[bytes], opened)
+
+
+def first_bytes(path: Path) -> bytes:
+    """How a file begins, after any byte-order mark and blank space."""
+    with open_bytes(path) as stream:
+        return stream.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
 
 
 def zip_members(path: Path) -> list[str]:
@@ -63,6 +70,15 @@ def _data_member(path: Path) -> str:
         names = ", ".join(found[:5]) or "nothing"
         raise InputError(f"{path}: expected one {ORIGINAL_NAME} but found {names}; unpack what you want")
     return found[0]
+
+
+def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Record:
+    record: Record = {}
+    for name, value in pairs:
+        if name in record:
+            raise InputError(f"{name!r} is given twice")
+        record[name] = value
+    return record
 
 
 def json_events(stream: IO[bytes]) -> Events:

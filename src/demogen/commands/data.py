@@ -10,7 +10,7 @@ from tabulate import tabulate
 from demogen.datasets_scripts.audit import check_dataset
 from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.importing.importer import import_dataset
-from demogen.datasets_scripts.importing.own_data import Layout
+from demogen.datasets_scripts.importing.layout import Layout
 from demogen.datasets_scripts.paraphrase.models import Paraphraser
 from demogen.datasets_scripts.paraphrase.rewording import (
     COUNTS,
@@ -53,7 +53,7 @@ def build(
 
 
 def import_(
-    path: Path,
+    path: Annotated[list[Path], tyro.conf.arg(metavar="PATH [PATH ...]")],
     /,
     out: Path,
     layout: Annotated[Layout, tyro.conf.arg(name="")] = _DEFAULT_LAYOUT,
@@ -63,8 +63,8 @@ def import_(
     """Read the published files of gSCAN, GSRR or ReaSCAN, or your own files.
 
     Args:
-        path: A benchmark's file, folder or zip as it was published, or a folder of JSON Lines, JSON, CSV or
-            parquet files named after their splits.
+        path: A benchmark's file, folder or zip as it was published, or JSON Lines, JSON, CSV, TSV, text or
+            parquet files named after their splits, or their folder.
         out: The folder to write.
         seed: Picks the examples for dev when there is no such split.
         overwrite: Replace a different data set in the folder.

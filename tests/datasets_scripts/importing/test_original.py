@@ -81,7 +81,7 @@ def test_plain_gzipped_and_zipped_give_the_same_rows(tmp_path, content, small_gs
     ("name", "spoil", "message"),
     [
         ("a.txt", lambda data: data[: data.index(b"zigzag")], "a.txt: split test, row 1: not valid JSON"),
-        ("a.txt", lambda data: b"", "a.txt: not valid JSON"),
+        ("a.txt", lambda data: b"", "a.txt: the file has no examples"),
         ("a.txt", lambda data: b"{}", "no examples"),
         ("a.txt", lambda data: data + data, "more JSON follows"),
         ("a.txt", lambda data: data.replace(b'"row": "2"', b'"row": "9"'), "train, row 1: row '9' is not"),

@@ -9,7 +9,7 @@ import pytest
 
 from demogen.datasets_scripts.audit import check_dataset
 from demogen.datasets_scripts.importing.importer import import_dataset
-from demogen.datasets_scripts.importing.own_data import Layout
+from demogen.datasets_scripts.importing.layout import Layout
 from demogen.datasets_scripts.importing.rows import read_records
 from modeling_demogen.records import InputError, clean_state
 
@@ -99,17 +99,18 @@ def test_splits_take_their_names_and_one_schema_from_the_files(tmp_path, load, c
     [row] = dataset.rows("test_long")
     assert (clean_state(row["state"]), row["actions"]) == (late["state"], ["1"])
     notes = capsys.readouterr().err
-    assert "not read: notes.txt" in notes and "columns left out: why" in notes
+    assert "not read: notes.txt" in notes and "no model reads: why" in notes and row["why"] == "x"
     assert "mix numbers and text: grams;" in notes
 
 
 def test_other_columns_no_state_and_no_dev(tmp_path, load):
-    text = "Command,Output\n" + "".join(f"jump {number},JUMP  TURN\n" for number in range(50))
+    said = [f"jump {number // 7} {number % 7}" for number in range(50)]
+    text = "Command,Output\n" + "".join(f"{each},JUMP  TURN\n" for each in said)
     dataset = imported(tmp_path, {"train.csv": text}, instruction_column="Command", actions_column="output")
     data = load(dataset.folder)
     assert data.num_rows == {"train": 45, "dev": 5}
-    assert {*data["train"]["instruction"], *data["dev"]["instruction"]} == {f"jump {n}" for n in range(50)}
-    assert list(data["dev"]["instruction"]) != [f"jump {n}" for n in range(5)]
+    assert {*data["train"]["instruction"], *data["dev"]["instruction"]} == set(said)
+    assert list(data["dev"]["instruction"]) != said[:5]
     assert (data["dev"][0]["state"], data["dev"][0]["actions"]) == ([], ["JUMP", "TURN"])
     assert check_dataset(dataset.folder)["splits"]["dev"] == {
         "examples": 5,
