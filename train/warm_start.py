@@ -7,6 +7,12 @@ from modeling_demogen.records import InputError
 from modeling_demogen.schema import Attribute, PictureSchema, StateSchema
 from modeling_demogen.seq2seq import Names, Seq2SeqModel, copy_weights, entry_names
 
+# A difference in these changes what the weights mean, though their names and shapes may agree.
+_SHAPELESS_SETTINGS = (
+    *("model_type", "architecture", "activation", "pre_norm", "num_attention_heads"),
+    *("max_run", "attribute_kinds"),
+)
+
 
 def extended_processor(old: DemoGenProcessor, new: DemoGenProcessor) -> DemoGenProcessor:
     """A processor that reads all that either reads. Ids may change, and `max_run` stays the old one's.
@@ -80,7 +86,7 @@ def carry_over(
     Raises:
         InputError: The models differ in more than their vocabularies. `new_model` is then as it was.
     """
-    for name in ("model_type", "architecture", "max_run", "attribute_kinds", "num_attention_heads"):
+    for name in _SHAPELESS_SETTINGS:
         was, now = (getattr(model.config, name, None) for model in (old_model, new_model))
         if was != now:
             raise InputError(f"{name} is {now!r}, but the model to start from has {was!r}")

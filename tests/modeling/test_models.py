@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,71 +13,18 @@ from transformers import AutoModelForSeq2SeqLM
 from demogen.recipe.presets import PRESETS
 from demogen.train.loop import score_teacher_forced
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InputError
-from modeling_demogen.candidates import closed
-from modeling_demogen.episodes import END, FIRST_ID, START, Episode, collate
+from modeling_demogen.configuration_demogen import BootstrapSettings, InContextSettings
+from modeling_demogen.episodes import END, FIRST_ID, START, collate
 from modeling_demogen.schema import StateSchema
 from modeling_demogen.supports import solve
-from tests.helpers import CLASSES, MOTIONS, python, random_model
-
-PAPER = {"architecture": "paper", "linear_bias": True, "activation": "relu"}
-MODELS = {
-    "generator": ("generator", {}),
-    "fast": ("bootstrap", {"motions": MOTIONS}),
-    "fast, fixed frame": ("bootstrap", {}),
-    "fast, no lexicon": ("bootstrap", {"motions": MOTIONS, "lexicon": False}),
-    "reader": ("bootstrap", {"architecture": "reader", "motions": MOTIONS}),
-    "paper": ("bootstrap", PAPER | {"pre_norm": False}),
-    **{
-        name: ("bootstrap", {"architecture": name})
-        for name in ("vilbert", "roformer", "universal", "perceiver")
-    },
-    "fast icl": ("icl", {}),
-    "fast icl, no counting": ("icl", {"counting": False}),
-    "fast icl, manners": ("icl", {"edits": "manner"}),
-    "fast icl, states": ("icl", {"support_states": True, "sees_query": True}),
-    "paper icl": ("icl", PAPER),
-    "paper icl, states": ("icl", PAPER | {"support_states": True}),
-}
+from tests.helpers import CLASSES, python, random_model
+from tests.modeling.suite import MODELS, inputs, make_episodes, until_end
 
 
-@pytest.fixture(params=MODELS)
-def named(request):
-    return MODELS[request.param]
-
-
-@pytest.fixture
-def model(named, gscan_processor):
-    kind, settings = named
-    return random_model(kind, gscan_processor, **settings)
-
-
-def make_episodes(kind, data, processor):
-    rows = list(data.rows("train", limit=16, seed=1))
-    episodes = []
-    for count, row in zip([3, 0, 1, 5, 2], rows, strict=False):
-        # Odd supports come from other states.
-        supports = [
-            other if i % 2 else other | {"state": None} for i, other in enumerate(rows[8 : 8 + count])
-        ]
-        episode = processor.encode(row | {"supports": supports if kind == "icl" else None})
-        if kind == "generator":
-            episode = Episode(closed(episode.words[:count]), episode.entities, closed(episode.words))
-        episodes.append(episode)
-    return episodes
-
-
-@pytest.fixture
-def episodes(named, small_gscan, gscan_processor):
-    return make_episodes(named[0], small_gscan, gscan_processor)
-
-
-def inputs(episodes):
-    return {name: tensor for name, tensor in collate(episodes).items() if name != "labels"}
-
-
-def until_end(tokens):
-    tokens = list(map(int, tokens))
-    return tokens[: tokens.index(END) + 1] if END in tokens else tokens
+def test_the_suite_has_every_architecture():
+    for kind, settings in (("bootstrap", BootstrapSettings), ("icl", InContextSettings)):
+        tested = {own.get("architecture", settings.architecture) for of, own in MODELS.values() if of == kind}
+        assert tested == set(get_args(settings.__annotations__["architecture"]))
 
 
 @torch.no_grad()
