@@ -14,12 +14,13 @@ from .modeling_bundle import DemoGenModel
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .pipeline_demogen import TASK as _TASK
 from .pipeline_demogen import DemoGenPipeline
-from .processing_demogen import DemoGenProcessor
+from .processing_demogen import DemoGenCollator, DemoGenProcessor
 from .records import DemoGenError, InputError
 
 __all__ = [
     "BootstrapConfig",
     "BootstrapModel",
+    "DemoGenCollator",
     "DemoGenConfig",
     "DemoGenError",
     "DemoGenModel",

@@ -89,6 +89,28 @@ class Episode:
         return sum(support.target_length for support in self.supports)
 
 
+MAX_DELETION_RATE = 0.6
+STATE_ONLY_SHARE = 0.5
+
+
+def with_words_deleted(
+    example: Episode,
+    random: np.random.Generator,
+    hides_entities: bool,
+    max_rate: float = MAX_DELETION_RATE,
+    state_only_share: float = STATE_ONLY_SHARE,
+) -> Episode:
+    """The generator's task. No trace shows where the words stood, so that it also learns to insert."""
+    rate = random.uniform(0, max_rate)
+    entities = example.entities
+    if hides_entities:
+        entities = entities[random.random(len(entities)) >= rate]
+    if random.random() < state_only_share:
+        rate = 1
+    survivors = example.words[random.random(len(example.words)) >= rate]
+    return Episode(np.append(survivors, np.int32(END)), entities, np.append(example.words, np.int32(END)))
+
+
 def rows_at_once(episodes: Sequence[Episode], most: int) -> int:
     """`most` for short episodes, and fewer for long ones, whose attention takes the square of their size."""
     longest = max((len(episode.words) + len(episode.entities) for episode in episodes), default=1)

@@ -81,8 +81,8 @@ class DemoGenModel(DemoGenPreTrainedModel):
         self.icl = None if icl is None else InContextModel(InContextConfig(**icl))
         for part in self.children():
             part.config._attn_implementation = config._attn_implementation
-        for name in ("output_hidden_states", "output_attentions"):
-            if getattr(config, name):
+        for name in ("output_hidden_states", "output_attentions", "return_dict"):
+            if bool(getattr(config, name)) != (name == "return_dict"):
                 raise InputError(f"{name} has no meaning for a bundle; give it to one of its three models")
         self.processor: DemoGenProcessor
         self.retriever: Retriever | None = None

@@ -221,7 +221,10 @@ class Seq2SeqModel(DemoGenPreTrainedModel, GenerationMixin):
         else:
             if decoder_input_ids is None:
                 if labels is None:
-                    raise ValueError("forward needs labels or decoder_input_ids; call generate to decode")
+                    raise InputError(
+                        "forward needs labels or decoder_input_ids; call generate to decode. A Trainer "
+                        "withholds labels for label_smoothing_factor and compute_loss_func, so set neither"
+                    )
                 decoder_input_ids = _shift_right(labels)
             if use_cache and cache is None:
                 cache = _new_cache()

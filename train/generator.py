@@ -17,8 +17,8 @@ from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, train
 from demogen.train.script import launch
 from demogen.train.settings import GeneratorTraining
 from modeling_demogen import DemoGenProcessor, GeneratorConfig, GeneratorModel
-from modeling_demogen.candidates import closed, surprises
-from modeling_demogen.episodes import Episode
+from modeling_demogen.candidates import surprises
+from modeling_demogen.episodes import Episode, with_words_deleted
 
 USUAL_SURPRISE_QUANTILE = 0.99
 SPARE_WORDS = 4  # a sample may be this much longer than any training instruction
@@ -67,15 +67,9 @@ def group_by_instruction(examples: Sequence[Episode], min_word_count: int) -> li
 
 
 def corrupt(example: Episode, settings: GeneratorTraining, random: np.random.Generator) -> Episode:
-    """Delete words, leaving no trace of where they stood, so that the model also learns to insert."""
-    rate = random.uniform(0, settings.max_deletion_rate)
-    entities = example.entities
-    if settings.model.hides_entities:
-        entities = entities[random.random(len(entities)) >= rate]
-    if random.random() < settings.state_only_share:
-        rate = 1
-    survivors = example.words[random.random(len(example.words)) >= rate]
-    return Episode(closed(survivors), entities, closed(example.words))
+    return with_words_deleted(
+        example, random, settings.model.hides_entities, settings.max_deletion_rate, settings.state_only_share
+    )
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from modeling_demogen.configuration_demogen import (
     InContextSettings,
     bounded,
 )
+from modeling_demogen.episodes import MAX_DELETION_RATE, STATE_ONLY_SHARE
 
 
 @dataclass(kw_only=True)
@@ -53,9 +54,9 @@ class BootstrapTraining(ActionTraining):
 @dataclass(kw_only=True)
 class GeneratorTraining(Training):
     model: GeneratorSettings = field(default_factory=GeneratorSettings)
-    max_deletion_rate: float = bounded(0.6, 0, 1)
+    max_deletion_rate: float = bounded(MAX_DELETION_RATE, 0, 1)
     """Words are deleted at a rate drawn between zero and this."""
-    state_only_share: float = bounded(0.5, 0, 1)
+    state_only_share: float = bounded(STATE_ONLY_SHARE, 0, 1)
     """Share of examples with every word deleted, which teach p(instruction | state)."""
     min_word_count: int = bounded(5, 1)
     """Leave out instructions with a word rarer than this, which balancing would make look common."""
