@@ -1,5 +1,6 @@
 """An ordinary peft adapter on disk, with a card, and with notes on the prompts that it was trained on."""
 
+import re
 import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -17,14 +18,16 @@ from demogen.llm_eval.examples import Answers
 from demogen.llm_eval.language_model import ADAPTER_CONFIG, LanguageModel, fetch, open_language_model
 from demogen.llm_eval.settings import PromptSettings
 from modeling_demogen.configuration_demogen import check_settings
-from modeling_demogen.hub import Files, SavedFiles, first_line
+from modeling_demogen.hub import Files, SavedFiles, add_checksum, first_line, verify_checksum
 from modeling_demogen.model_card import ANY_SOURCE, CARD
-from modeling_demogen.records import InputError, import_extra
+from modeling_demogen.records import InputError, import_extra, writing
 
 FORMAT_VERSION = 1
 NOTES = "demogen_llm.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
+# With the first, peft imports a module that the config names. The others name pickles of their own.
+_REDIRECTS = ("megatron_config", "astra_config", "corda_config")
 _MODEL_FILES = (NOTES, "config.json", "generation_config.json", "*.index.json", "tokenizer*", "*.jinja")
 
 
@@ -51,6 +54,8 @@ def read_notes(folder: Path) -> Notes | None:
     try:
         if stored.pop("format_version") > FORMAT_VERSION:
             raise InputError(f"{folder / NOTES}: written by a later release; upgrade demogen")
+        if not re.fullmatch("[0-9a-f]*", stored["model"]["revision"] or ""):  # it becomes a path in the cache
+            raise InputError(f"{folder / NOTES}: damaged: the model's revision is not a commit")
         parts = {"prompt": PromptSettings(**stored["prompt"]), "answers": Answers(**stored["answers"])}
         check_settings(parts["prompt"], f"{folder / NOTES}: prompt.")
         return Notes(**stored | parts)
@@ -66,9 +71,10 @@ def write_notes(folder: Path, notes: Notes, merged: bool = False) -> None:
 
 
 def save_adapter(model: Any, weights: dict[str, torch.Tensor], folder: Path, notes: Notes) -> None:
-    with TemporaryDirectory(dir=folder, prefix=".") as scratch:
+    with writing(folder), TemporaryDirectory(dir=folder, prefix=".") as scratch:
         # Left to itself, peft asks the Hub whether the embeddings have changed.
         model.save_pretrained(scratch, state_dict=weights, save_embedding_layers=False)
+        add_checksum(Path(scratch, ADAPTER_WEIGHTS))
         for name in (ADAPTER_WEIGHTS, ADAPTER_CONFIG):
             with atomic(folder / name) as path:
                 Path(scratch, name).replace(path)
@@ -117,7 +123,9 @@ def files_to_push(folder: Path, repo_id: str) -> Files:
             say(f"warning: its base model is the folder {base}, so others will have to name their own")
         paths = [folder / name for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, NOTES)]
     else:
-        paths = [*open_language_model(str(folder)).weight_files]
+        merged = open_language_model(str(folder))
+        merged.verify()
+        paths = [*merged.weight_files]
         paths += [path for pattern in _MODEL_FILES for path in folder.glob(pattern)]
     files: dict[str, Path | bytes] = {path.name: path for path in paths if path.is_file()}
     if (folder / CARD).is_file():
@@ -135,8 +143,9 @@ def open_adapter(source: str) -> Adapter:
         config = saved.read(ADAPTER_CONFIG)
         if config.get("peft_type") != "LORA":
             raise InputError(f"its type is {config.get('peft_type')!r}, and only LoRA adapters are read")
+        if named := [key for key in _REDIRECTS if config.get(key)]:
+            raise InputError(f"{ADAPTER_CONFIG} sets {named[0]}, which names code or files to load")
         if not saved.find(ADAPTER_WEIGHTS):
             raise InputError(f"{ADAPTER_WEIGHTS} is missing, and weights in a pickle are never loaded")
-        with safe_open(folder / ADAPTER_WEIGHTS, "pt"):
-            pass  # only so that a damaged file shows before the model is loaded
+        verify_checksum(folder / ADAPTER_WEIGHTS)
     return Adapter(source, folder, config.get("base_model_name_or_path"), read_notes(folder))

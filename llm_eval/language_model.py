@@ -8,14 +8,14 @@ from typing import Any
 
 import huggingface_hub
 import torch
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub.errors import GatedRepoError, HFValidationError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME
 
 from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.llm_eval.chat import Chat
 from demogen.llm_eval.memory import weight_bytes
-from modeling_demogen.hub import SavedFiles, first_line
+from modeling_demogen.hub import SavedFiles, hub_reason, verify_checksum
 from modeling_demogen.records import InputError, import_extra, located
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,13 +47,8 @@ def fetch(source: str, wanted: list[str], revision: str | None = None) -> Path:
             f"{source} is gated: ask for access at https://huggingface.co/{source}, and then run "
             f"`hf auth login` or set HF_TOKEN. Or name an open model, as in --model {SMALL_MODEL}"
         ) from None
-    except RepositoryNotFoundError:
-        reason = "it has no such model; if that is private, run `hf auth login` or set HF_TOKEN"
     except Exception as error:  # the client's errors, and its HTTP library's, share no narrower base
-        reason = (
-            f"{first_line(error).rstrip('.')}. Check the connection and your access to it "
-            "(`hf auth login`), or name a folder that holds it"
-        )
+        reason = f"{hub_reason(error, 'model').rstrip('.')}. Or name a folder that holds it"
     raise InputError(f"{source}: no such folder, and the Hub did not give it: {reason}")
 
 
@@ -97,10 +92,16 @@ class LanguageModel:
     def weight_files(self) -> list[Path]:
         if not self.is_local:
             fetch(self.name, [_WEIGHTS], self.revision)
-        saved = SavedFiles(self.folder, {})
-        with located(self.name):
-            saved.check_model(saved.read(CONFIG_NAME)["model_type"])
+        with SavedFiles(self.name, {}).loading():
+            SavedFiles(self.folder, {}).check_model()
         return sorted(self.folder.glob("*.safetensors" if self.is_local else _WEIGHTS))
+
+    def verify(self) -> None:
+        """Only a model that we merged has checksums."""
+        paths = self.weight_files
+        with SavedFiles(self.name, {}).loading():
+            for path in paths:
+                verify_checksum(path)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -117,6 +118,7 @@ class LanguageModel:
     def load(self, dtype: torch.dtype, device: torch.device, four_bit: bool = False) -> Any:
         size = sum(path.stat().st_size for path in self.weight_files)
         say(f"loading {self.name} ({size / 1e9:.1f} GB)")
+        self.verify()
         options: dict[str, Any] = {} if device.type == "cpu" else {"device_map": {"": device}}
         if four_bit:
             options["device_map"] = {"": device}
@@ -150,6 +152,7 @@ def open_language_model(source: str, revision: str | None = None) -> LanguageMod
         if saved.find(ADAPTER_CONFIG):
             raise InputError("this is an adapter, not a whole model; name it with --adapter")
         model_type = saved.read(CONFIG_NAME).get("model_type")
+        saved.check_redirects()
         try:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             with torch.device("meta"):

@@ -8,6 +8,7 @@ from demogen.datasets_scripts.runtime.files import atomic
 from demogen.llm_eval.adapter import Adapter, write_notes
 from demogen.llm_eval.language_model import LanguageModel
 from demogen.llm_eval.memory import require_memory, weight_bytes
+from modeling_demogen.hub import add_checksum
 from modeling_demogen.records import InputError
 
 
@@ -21,7 +22,9 @@ def merge(base: LanguageModel, adapter: Adapter, out: Path, dtype: torch.dtype |
     # Else `generate` might run on past the token that training put at the end of each answer.
     model.generation_config.eos_token_id = sorted(base.chat(None).stops)
     with atomic(out.resolve()) as scratch:
-        model.save_pretrained(scratch)
+        model.save_pretrained(scratch, max_shard_size="5GB")  # a checksum takes a second copy of one shard
+        for path in sorted(scratch.glob("*.safetensors")):
+            add_checksum(path)
         base.tokenizer.save_pretrained(scratch)
         if adapter.notes:
             write_notes(scratch, adapter.notes, merged=True)

@@ -8,10 +8,10 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from .hub import CARD as CARD
 from .hub import KINDS
 from .rules import PRIOR
 
-CARD = "README.md"
 ANY_SOURCE = "PATH_OR_HUB_ID"
 
 _MARK = "<!-- DemoGen rewrites this card at every save. Delete this line to keep your edits. -->"

@@ -5,9 +5,11 @@ spelling of an instruction and a state, the limits on a record's size, and words
 """
 
 import difflib
+import errno
 import importlib
 import json
 import math
+import os
 import re
 import reprlib
 import unicodedata
@@ -23,6 +25,28 @@ class DemoGenError(Exception):
 
 class InputError(DemoGenError, ValueError):
     """A file, a record or a setting is not usable."""
+
+
+class NoRoomError(DemoGenError, OSError):
+    """The disk or a quota is full."""
+
+    def __str__(self) -> str:
+        return f"{self.filename}: not saved: {self.strerror}. It is as it was; make room, and try again"
+
+
+@contextmanager
+def writing(path: os.PathLike[str]) -> Iterator[None]:
+    """Name `path` if there is no room for what is written inside, which must then leave it as it was."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # safetensors and tokenizers raise no OSError, but quote its number
+        quoted = re.search(r"\(os error (\d+)\)", str(error))
+        number = int(quoted[1]) if quoted else getattr(error, "errno", 0)
+        if number not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise NoRoomError(number, os.strerror(number), str(path)) from None
 
 
 @contextmanager

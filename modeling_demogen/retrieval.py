@@ -21,6 +21,7 @@ import torch
 from huggingface_hub import snapshot_download
 
 from .configuration_demogen import RetrievalSettings, check_settings
+from .hub import check_sentence_model, hub_reason
 from .processing_demogen import DemoGenProcessor
 from .records import (
     POSITION,
@@ -84,25 +85,22 @@ _PLAIN_FILES = ["*.json", "*.txt", "*.model", "*.safetensors"]
 
 def embed(model_name: str, instructions: Sequence[str]) -> np.ndarray:
     """(instructions, the model's width)."""
-    vectors = _load(model_name).encode(list(instructions), normalize_embeddings=True, show_progress_bar=False)
+    model = load_sentence_model(model_name)
+    vectors = model.encode(list(instructions), normalize_embeddings=True, show_progress_bar=False)
     return np.asarray(vectors, dtype=np.float32)
 
 
 @lru_cache(maxsize=1)
-def _load(name: str) -> Any:
+def load_sentence_model(name: str) -> Any:
     library = import_extra("sentence_transformers", "retrieval")
     try:
         folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=_PLAIN_FILES))
-        # `use_safetensors` binds only the Transformer: a dense layer after it would fall back on a pickle.
-        for pickled in folder.rglob("pytorch_model*.bin"):
-            if not any(pickled.parent.glob("*.safetensors")):
-                raise ValueError(f"{pickled} is a pickle, and only safetensors weights are read")
+        check_sentence_model(folder)
         return library.SentenceTransformer(
             str(folder), device="cpu", trust_remote_code=False, model_kwargs={"use_safetensors": True}
         )
     except Exception as error:  # the client's, its HTTP library's and the loaders' share no narrower base
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise InputError(f"cannot load the sentence model {name}: {reason}") from None
+        raise InputError(f"cannot load the sentence model {name}: {hub_reason(error, 'model')}") from None
 
 
 MAX_FEATURES = 2048  # the commonest are kept; finding principal components is cubic in their number

@@ -17,7 +17,7 @@ from transformers.modeling_outputs import Seq2SeqLMOutput
 from .configuration_demogen import GeneratorConfig, Seq2SeqConfig
 from .episodes import END, FIRST_ID, IGNORED_LABEL, PAD, SPECIAL_TOKENS, START
 from .frame import MAX_OFFSET
-from .hub import SavedFiles, files_in, upload
+from .hub import SavedFiles, files_in, replacing_model, upload, verify_checksum
 from .layers import (
     CHOICES,
     OFFSETS,
@@ -36,6 +36,12 @@ from .model_card import CARD, card_text, is_users_card
 from .records import InputError
 
 _PUSH_OPTIONS = ("commit_description", "commit_message", "create_pr", "private", "revision", "token")
+
+
+def _is_later_rank() -> bool:
+    """`transformers` writes weights on the first rank alone."""
+    distributed = torch.distributed
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_rank() > 0
 
 
 class DemoGenPreTrainedModel(PreTrainedModel):
@@ -78,7 +84,8 @@ class DemoGenPreTrainedModel(PreTrainedModel):
         kwargs |= {"use_safetensors": True, "trust_remote_code": False}
         files = SavedFiles(pretrained_model_name_or_path, kwargs)
         with files.loading():
-            files.check_model(cls.config_class.model_type)
+            for path in files.check_model(cls.config_class.model_type):
+                verify_checksum(path)
             model, report = super().from_pretrained(
                 pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
             )
@@ -106,12 +113,15 @@ class DemoGenPreTrainedModel(PreTrainedModel):
         repo_id = kwargs.pop("repo_id", folder.name)
         push_options = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
         self.config.register_for_auto_class()
-        if is_main_process:
-            self._save_companions(folder)
-        super().save_pretrained(folder, is_main_process, **kwargs)
-        if is_main_process and not is_users_card(folder / CARD):
-            (folder / CARD).write_text(card_text(self), encoding="utf-8")
-        if is_main_process and push_to_hub:
+        if not is_main_process or _is_later_rank():
+            super().save_pretrained(folder, False, **kwargs)
+            return
+        with replacing_model(folder) as new:
+            self._save_companions(new)
+            super().save_pretrained(new, **kwargs)
+            if not is_users_card(folder / CARD):
+                (new / CARD).write_text(card_text(self), encoding="utf-8")
+        if push_to_hub:
             self.push_to_hub(repo_id, **push_options)
 
     def push_to_hub(

@@ -1,5 +1,6 @@
 import pytest
 
+from modeling_demogen.hub import code_in
 from tests.reference import ROOT
 
 MOST_MODULES = 28
@@ -11,3 +12,13 @@ def test_no_source_folder_is_crowded(top):
     assert folders
     counts = {str(folder.relative_to(ROOT)): len(list(folder.glob("*.py"))) for folder in folders}
     assert {name: count for name, count in counts.items() if count > MOST_MODULES} == {}
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "checkpoints").glob("*/")), ids=lambda folder: folder.name)
+def test_a_committed_checkpoint_carries_the_code_of_the_source(folder):
+    package = ROOT / "modeling_demogen"
+    source = {name: (package / name).read_text() for name in code_in(package, ["modeling_bundle.py"])}
+    carried = {path.name: path.read_text() for path in folder.glob("*.py")}
+    assert "hub.py" in source
+    differing = sorted(name for name in source | carried if source.get(name) != carried.get(name))
+    assert differing == [], "run `make checkpoints`"

@@ -14,6 +14,7 @@ from safetensors.torch import save
 
 from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import processes
+from modeling_demogen.hub import add_checksum, verify_checksum
 from modeling_demogen.records import InputError
 
 FORMAT_VERSION = 1
@@ -48,6 +49,7 @@ def save_checkpoint(
     metadata = {"format_version": str(FORMAT_VERSION), "progress": json.dumps(progress)}
     with atomic(path) as scratch:
         scratch.write_bytes(save(tensors, metadata))
+        add_checksum(scratch)
 
 
 @torch.no_grad()
@@ -55,6 +57,10 @@ def load_checkpoint(path: Path, model: torch.nn.Module, optimizer: torch.optim.O
     """Restore the weights and the optimiser, and return the `progress` that was saved with them."""
     state: defaultdict[int, dict[str, torch.Tensor]] = defaultdict(dict)
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    try:
+        verify_checksum(path)
+    except (InputError, SafetensorError) as error:
+        raise _damaged(path, error) from None
     try:
         with safe_open(path, "pt") as stored:
             metadata = stored.metadata()
@@ -69,6 +75,11 @@ def load_checkpoint(path: Path, model: torch.nn.Module, optimizer: torch.optim.O
                         weights[int(index)], stored.get_tensor(key).clone()
                     )
     except SafetensorError as error:
-        raise InputError(f"{path}: damaged ({error}); delete it to start this stage again") from None
+        raise _damaged(path, error) from None
     optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})
     return json.loads(metadata["progress"])
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    cause = str(error).removeprefix("damaged: ")
+    return InputError(f"{path}: damaged ({cause}); delete it to start this stage again")

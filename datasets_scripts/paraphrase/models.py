@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from tqdm import tqdm
 
 from demogen.datasets_scripts.runtime.files import read_json, write_json
+from modeling_demogen.hub import SavedFiles, hub_reason
 from modeling_demogen.records import DemoGenError, InputError, import_extra
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
@@ -150,14 +151,16 @@ def _local_model(paraphraser: Paraphraser) -> Callable[[str], Reply]:
 
     device = torch.accelerator.current_accelerator(check_available=True)
     try:
+        SavedFiles(paraphraser.model, {}).check_model()
         tokenizer = AutoTokenizer.from_pretrained(paraphraser.model, trust_remote_code=False)
         model = AutoModelForCausalLM.from_pretrained(
             paraphraser.model,
             trust_remote_code=False,
+            use_safetensors=True,
             dtype="auto" if device else torch.float32,  # many CPUs have no fast bfloat16
         ).to(device)
-    except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
+    except Exception as error:  # damage shows as anything
+        cause = hub_reason(error, "model")
         raise InputError(
             f"{paraphraser.model}: not loadable as a causal language model "
             f"(a hosted one needs --endpoint): {cause}"

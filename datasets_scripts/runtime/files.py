@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from modeling_demogen.records import DemoGenError, InputError
+from modeling_demogen.records import DemoGenError, InputError, writing
 
 LOCK_NAME = ".lock"
 
@@ -18,16 +18,18 @@ LOCK_NAME = ".lock"
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write a file or a new folder at, and move it to `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
     _remove(scratch)
     try:
-        yield scratch
-        for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
-            if file.is_file():
-                with file.open("rb+") as stream:
-                    os.fsync(stream.fileno())
-        scratch.replace(path)
+        with writing(path):
+            yield scratch
+            for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+                if file.is_file():
+                    with file.open("rb+") as stream:
+                        os.fsync(stream.fileno())
+            scratch.replace(path)
     finally:
         _remove(scratch)
 

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 import huggingface_hub
-from huggingface_hub.errors import RepositoryNotFoundError
 
-from modeling_demogen.hub import first_line
+from modeling_demogen.hub import hub_reason
 from modeling_demogen.records import InputError
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
@@ -25,8 +24,6 @@ def local_folder(source: str | Path, repo_type: Literal["model", "dataset"], wan
         return Path(
             huggingface_hub.snapshot_download(str(source), repo_type=repo_type, allow_patterns=wanted)
         )
-    except RepositoryNotFoundError:
-        reason = f"it has no such {repo_type}; if that is private, run `hf auth login` or set HF_TOKEN"
     except Exception as error:  # the client's errors, and its HTTP library's, share no narrower base
-        reason = first_line(error)
+        reason = hub_reason(error, repo_type)
     raise InputError(f"{source}: no such folder, and the Hub did not give it: {reason}")

@@ -33,7 +33,7 @@ class Repo:
 
 
 class Refusal(Exception):
-    """Its arguments are an HTTP status and the Hub's code for the error."""
+    """Its arguments are an HTTP status, the Hub's code for the error, and perhaps its message."""
 
 
 class StandInHub(ThreadingHTTPServer):
@@ -86,8 +86,8 @@ class Handler(BaseHTTPRequestHandler):
         try:
             return action(self, **{name: unquote(part) for name, part in match.groupdict().items() if part})
         except Refusal as refusal:
-            status, code = refusal.args
-            return self.reply({"error": code}, status, {"X-Error-Code": code})
+            status, code, message = (*refusal.args, refusal.args[1])[:3]
+            return self.reply({"error": message}, status, {"X-Error-Code": code, "X-Error-Message": message})
 
     do_GET = do_HEAD = do_POST = do_PUT = route
 

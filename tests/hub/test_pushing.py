@@ -10,6 +10,7 @@ from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from demogen.datasets_scripts.storage import open_dataset, read_manifest
 from modeling_demogen import DemoGenError, DemoGenModel, InputError
+from tests.hub.stand_in import Handler, Refusal
 
 LOAD_DATASETS = """
 import json, os, sys
@@ -66,7 +67,7 @@ def test_a_stage_folder_gives_only_its_models_files(hub, demogen, bundle, tmp_pa
     for name in ("started_with.json", "checkpoint.safetensors", "notes.py"):
         (stage / name).write_text("private")
     demogen("push", stage, "me/stage")
-    assert set(hub.files("me/stage")) == expected | {".gitattributes", "demogen_files.json"}
+    assert set(hub.files("me/stage")) == expected | {".gitattributes"}
     error = demogen("predict", "me/stage", "--instruction", "walk", fails=True)
     assert error == "me/stage: not a DemoGen bundle, but a DemoGen bootstrap\n"
 
@@ -132,3 +133,50 @@ def test_what_is_unfit_never_reaches_the_hub(hub, demogen, saved, data, tmp_path
     with pytest.raises(InputError, match="dev-00000"):
         copy.push_to_hub("me/x")
     assert hub.repos == {}
+
+
+def refuse(monkeypatch, method, *refusal, where=""):
+    allowed = getattr(Handler, method)
+
+    def refusing(self, *arguments, **options):
+        if where in self.path:
+            raise Refusal(*refusal)
+        return allowed(self, *arguments, **options)
+
+    monkeypatch.setattr(Handler, method, refusing)
+
+
+def test_a_rejected_card_comes_with_all_its_reasons(hub, demogen, saved, monkeypatch):
+    reasons, reply = ['"license" must be one of [apache-2.0, mit]', '"tags" must be an array'], Handler.reply
+
+    def strict(self, *arguments):
+        if self.path == "/api/validate-yaml":
+            return reply(self, {"errors": [{"message": reason} for reason in reasons]}, 400)
+        return reply(self, *arguments)
+
+    monkeypatch.setattr(Handler, "reply", strict)
+    error = demogen("push", saved, "me/bundle", fails=True)
+    assert all(part in error for part in [*reasons, "README.md"]) and "safe to repeat" not in error
+
+
+@pytest.mark.parametrize("where", ["/commit/", "/lfs/"])
+def test_a_403_gives_the_hubs_reason_and_does_not_blame_the_token(hub, demogen, saved, monkeypatch, where):
+    refuse(monkeypatch, "repo", 403, "Forbidden", "Private repository storage limit reached", where=where)
+    error = demogen("push", saved, "me/bundle", fails=True)
+    assert "storage limit reached" in error and "token" not in error
+
+
+@pytest.mark.parametrize(
+    ("refusal", "reason"),
+    [((403, "GatedRepo"), "it is gated"), ((403, "Forbidden", "Blocked in your region"), "in your region")],
+)
+def test_a_repository_that_is_withheld_is_not_called_missing(
+    hub, demogen, bundle, data, monkeypatch, refusal, reason
+):
+    bundle.push_to_hub("me/bundle")
+    data.push_to_hub("me/data")
+    refuse(monkeypatch, "snapshot", *refusal, where="/resolve/")
+    assert reason in demogen("predict", "me/bundle", "--instruction", "walk", fails=True)
+    assert reason in demogen("data", "check", "me/data", fails=True)
+    with pytest.raises(InputError, match=reason):
+        DemoGenModel.from_pretrained("me/bundle")

@@ -5,8 +5,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 
+from demogen.analyses.relevance import load_embedder
 from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, InputError
+from tests.hub.damage import zero_a_stretch
 
 
 def edit_config(folder, **changes):
@@ -71,6 +73,19 @@ def pickle_named_by_index(folder):
     as_pickle(folder, "w.bin")
 
 
+def pickle_named_by_a_second_config(folder):
+    torch.save(load_file(folder / "model.safetensors"), folder / "adapter_model.bin")
+    second = json.loads((folder / "config.json").read_text()) | {"transformers_weights": "adapter_model.bin"}
+    (folder / "config.1.0.json").write_text(json.dumps(second))
+    edit_config(folder, configuration_files=["config.1.0.json"])
+
+
+def shard_elsewhere(folder):
+    index = {"metadata": {}, "weight_map": {"weight": "../other.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    (folder / "model.safetensors").rename(folder.parent / "other.safetensors")
+
+
 def without_a_weight(folder):
     weights = {name: weight.clone() for name, weight in load_file(folder / "model.safetensors").items()}
     weights.popitem()
@@ -83,6 +98,10 @@ def without_a_weight(folder):
         (lambda folder: as_pickle(folder, "pytorch_model.bin"), "pickle"),
         (pickle_named_by_config, "never loaded"),
         (pickle_named_by_index, "pickle"),
+        (pickle_named_by_a_second_config, "config.json sets configuration_files"),
+        (shard_elsewhere, "only files beside it"),
+        (lambda folder: (folder / "shard-00001-model-00001-of-00001.safetensors").touch(), "other weights"),
+        (lambda folder: zero_a_stretch(folder / "model.safetensors"), "does not match the checksum"),
         (without_a_weight, "1 weights are missing"),
         (lambda folder: edit_config(folder, icl_config=None), "left over"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "damaged"),
@@ -108,3 +127,41 @@ def test_one_kind_of_model_does_not_load_as_another(bundle, tmp_path):
         BootstrapModel.from_pretrained(tmp_path)
     with pytest.raises(InputError, match=r"processor_config\.json is missing"):
         DemoGenProcessor.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("part", ["generator", "bootstrap", "icl"])
+def test_every_model_class_refuses_a_second_config_and_a_damaged_shard(bundle, tmp_path, part):
+    model = getattr(bundle, part)
+    model.save_pretrained(tmp_path / "redirected")
+    pickle_named_by_a_second_config(tmp_path / "redirected")
+    with pytest.raises(InputError, match="sets configuration_files"):
+        AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "redirected")
+    model.save_pretrained(tmp_path / "sharded", max_shard_size=8000)
+    zero_a_stretch(shard := min((tmp_path / "sharded").glob("*.safetensors")))
+    with pytest.raises(InputError, match=f"{shard.name} does not match"):
+        AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "sharded")
+
+
+def test_a_variants_index_is_checked_too(saved):
+    index = {"metadata": {}, "weight_map": {"weight": "w.bin"}}
+    (saved / "model.safetensors.index.fp16.json").write_text(json.dumps(index))
+    with pytest.raises(InputError, match="pickle"):
+        DemoGenModel.from_pretrained(saved, variant="fp16")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("2_Dense/pytorch_model.bin", "", "is a pickle"),
+        ("modules.json", [{"path": "../other"}], "outside its folder"),
+        ("config.json", {"configuration_files": ["config.1.json"]}, "sets configuration_files"),
+        ("sentence_bert_config.json", {"config_args": {"transformers_weights": "w"}}, "transformers_weights"),
+        ("adapter_config.json", {}, "other weights"),
+    ],
+)
+def test_a_sentence_model_that_would_load_other_files_is_refused(tmp_path, name, content, message):
+    (tmp_path / "2_Dense").mkdir()
+    (tmp_path / "2_Dense" / "unread.safetensors").touch()
+    (tmp_path / name).write_text(json.dumps(content))
+    with pytest.raises(InputError, match=message):
+        load_embedder(str(tmp_path))

@@ -2,14 +2,18 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from demogen.datasets_scripts.paraphrase.models import Paraphraser, get_replies
 from demogen.llm_eval import memory
 from demogen.llm_eval.adapter import ADAPTER_WEIGHTS, NOTES
 from demogen.llm_eval.settings import DEFAULT_MODEL
+from modeling_demogen import InputError
+from tests.hub.damage import zero_a_stretch
 from tests.hub.stand_in import Handler, Refusal, Repo
 from tests.llm_eval.tiny import BRIEF
 
@@ -77,6 +81,43 @@ def test_pickled_or_missing_weights_are_refused(refusal, llama, tmp_path):
     (tmp_path / "model" / "model.safetensors").unlink()
     torch.save(weights, tmp_path / "model" / "pytorch_model.bin")
     assert "a pickle are never loaded" in refusal("--model", tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("config.json", {"configuration_files": ["config.1.0.json"]}),
+        ("config.json", {"text_config": {"transformers_weights": "adapter_model.bin"}}),
+        ("config.json", {"attn_implementation": "someone/kernel"}),
+        ("tokenizer_config.json", {"fast_tokenizer_files": ["../tokenizer.1.0.json"]}),
+        ("adapter_config.json", {"megatron_config": {"a": 1}, "megatron_core": "this"}),
+        ("adapter_config.json", {"corda_config": {"cache_file": "cache.pt"}}),
+    ],
+)
+def test_a_setting_that_would_load_other_files_is_refused(hub, demogen, llama, adapter, toy, name, settings):
+    kind, source = ("--adapter", adapter) if name.startswith("adapter") else ("--model", llama)
+    path = Path(shutil.copytree(source, "theirs"), name)
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+    assert f"{name} sets " in demogen("llm", "evaluate", kind, "theirs", "--data", toy.folder, fails=True)
+    if kind == "--model":
+        with pytest.raises(InputError, match=f"{name} sets "):
+            get_replies(["walk"], Paraphraser(model="theirs"), Path("replies"))
+
+
+def test_the_paraphraser_loads_no_pickle(llama, tmp_path):
+    shutil.copytree(llama, tmp_path / "old", ignore=shutil.ignore_patterns("*.safetensors"))
+    torch.save(load_file(llama / "model.safetensors"), tmp_path / "old" / "pytorch_model.bin")
+    with pytest.raises(InputError, match="pickle"):
+        get_replies(["walk"], Paraphraser(model=str(tmp_path / "old")), tmp_path / "replies")
+
+
+def test_damaged_weights_of_an_adapter_or_its_merged_model_are_refused(hub, demogen, adapter, toy):
+    shutil.copytree(adapter, "adapter")
+    demogen("llm", "merge", "--adapter", "adapter", "--out", "model")
+    for kind, weights in (("adapter", ADAPTER_WEIGHTS), ("model", "model.safetensors")):
+        zero_a_stretch(Path(kind, weights))
+        assert "checksum" in demogen("llm", "evaluate", f"--{kind}", kind, "--data", toy.folder, fails=True)
+        assert "checksum" in demogen("push", kind, "me/damaged", fails=True)
 
 
 def test_a_pickled_adapter_is_refused(demogen, adapter, toy, tmp_path):

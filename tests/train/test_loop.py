@@ -19,6 +19,7 @@ from demogen.train.optimizer import learning_rate, orthogonalize
 from demogen.train.settings import Runtime, Training
 from modeling_demogen import DemoGenError, InputError
 from tests.helpers import random_model
+from tests.hub.damage import zero_a_stretch
 
 SETTINGS = Training(steps=12, batch_size=7, warmup_steps=3, checkpoint_every=3)
 
@@ -106,6 +107,14 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, fit, monkeypatch)
         )
     assert [path.name for path in (tmp_path / "full").iterdir()] == [CHECKPOINT]
     torch.testing.assert_close(fit(tmp_path / "full")[0].state_dict(), expected.state_dict(), rtol=0, atol=0)
+
+
+def test_a_checkpoint_with_a_zeroed_stretch_is_not_resumed(tmp_path, fit):
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path, before_step=interrupt_at(4))
+    zero_a_stretch(tmp_path / CHECKPOINT)
+    with pytest.raises(InputError, match=r"checkpoint\.safetensors: damaged .*checksum.*delete it"):
+        fit(tmp_path)
 
 
 def test_metrics_reach_tensorboard(tmp_path, fit):

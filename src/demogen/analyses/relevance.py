@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from demogen.analyses.findings import Measures
-from modeling_demogen.records import InputError, Record, import_extra
+from modeling_demogen.records import Record
+from modeling_demogen.retrieval import load_sentence_model
 
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 BINS = 10
@@ -15,12 +16,7 @@ Embedder = Callable[[list[str]], np.ndarray]  # sentences -> unit vectors, (sent
 
 def load_embedder(name: str) -> Embedder:
     """A sentence model that embeds each distinct sentence once."""
-    library = import_extra("sentence_transformers", "retrieval")
-    try:
-        model = library.SentenceTransformer(name)
-    except Exception as error:  # the Hub client's errors and the loader's share no narrower base
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise InputError(f"{name}: cannot load this sentence model: {reason}") from None
+    model = load_sentence_model(name)
     known: dict[str, np.ndarray] = {}
 
     def embed(sentences: list[str]) -> np.ndarray:
