@@ -175,6 +175,9 @@ def read_manifest(folder: Path) -> StoredDataset:
         sound = False
     if not sound:
         raise InputError(f"{folder}: damaged: {MANIFEST} is not a manifest; make the data set again")
+    for split in dataset.sizes:  # each becomes part of files' names
+        if not _SPLIT.fullmatch(split):
+            raise InputError(f"{folder / MANIFEST}: {split!r} cannot name a split: use letters, digits and _")
     return dataset
 
 

@@ -1,7 +1,8 @@
 """Random rows of a split, encoded, with errors that name the row."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage.dataset import StoredDataset
 from modeling_demogen.episodes import Episode
 from modeling_demogen.records import InputError, Record
@@ -13,12 +14,22 @@ def encode_rows(
     numbers: Iterable[int],
     rows: Iterable[Record],
     encode: Callable[[Record], Episode],
-) -> Iterator[Episode]:
+) -> list[Episode | None]:
+    """A test or dev row may hold what `train` never had. It is None, with a note, unless every row is so."""
+    episodes, faults = list[Episode | None](), []
     for number, row in zip(numbers, rows, strict=True):
         try:
-            yield encode(row)
+            episodes.append(encode(row))
         except InputError as error:
-            raise InputError(f"{data.folder}, split {split}, row {number + 1}: {error}") from None
+            episodes.append(None)
+            faults.append(f"{data.folder}, split {split}, row {number + 1}: {error}")
+            if split == "train":
+                break
+    if faults and (split == "train" or len(faults) == len(episodes)):
+        raise InputError(faults[0])
+    if faults:
+        say(f"note: the models cannot read {len(faults)} of {len(episodes)} rows. The first is {faults[0]}")
+    return episodes
 
 
 def sample_episodes(
@@ -32,4 +43,5 @@ def sample_episodes(
     """A random sample of a split. Annotations are not even read."""
     wanted = ["instruction", "state", "image", "actions", *more_columns]
     rows = data.rows(split, limit, seed, [name for name in wanted if name in data.schema.names])
-    return list(encode_rows(data, split, data.sample(split, limit, seed), rows, encode))
+    episodes = encode_rows(data, split, data.sample(split, limit, seed), rows, encode)
+    return [episode for episode in episodes if episode is not None]

@@ -139,17 +139,20 @@ def _with_supports(strategy: Strategy, split: str, numbers: Sequence[int]) -> pa
     rows = table.select(
         [n for n in ("instruction", "state", "image", "actions") if n in table.column_names]
     ).to_pylist()
-    episodes = list(encode_rows(data, split, numbers, rows, processor.encode_query))
-    drafts: Sequence[list[str] | None] = [None] * len(rows)
+    encoded = encode_rows(data, split, numbers, rows, processor.encode_query)
+    episodes = {place: episode for place, episode in enumerate(encoded) if episode is not None}
+    drafts: list[list[str] | None] = [None] * len(rows)
     if (bootstrap := strategy.resources.bootstrap) is not None:
-        drafts = [processor.decode_actions(tokens) for tokens in solve(bootstrap, episodes)]
+        for place, tokens in zip(episodes, solve(bootstrap, [*episodes.values()]), strict=True):
+            drafts[place] = processor.decode_actions(tokens)
 
     # Declared and not inferred, so that a split with no support at all has the same schema.
     actions = pa.list_(pa.string())
     fields = {"instruction": pa.string(), "actions": actions, "score": pa.float64()}
     if "state" in table.column_names:
         fields["state"] = table.schema.field("state").type
-    found = find_supports(strategy, rows)
+    by_place = dict(zip(episodes, find_supports(strategy, [rows[place] for place in episodes]), strict=True))
+    found = [by_place.get(place, []) for place in range(len(rows))]
     try:
         supports = pa.array(found, pa.list_(pa.struct(fields)))
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

@@ -60,13 +60,11 @@ def test_unseen_templates_are_scored_apart_and_reach_no_model(bundle, tmp_path, 
         rows = [row | {"unseen_template": unseen, "state": state} for row, unseen in rows]
         write_shard(tmp_path / "data", split, 0, pa.Table.from_pylist(rows))
     data = finish_dataset(tmp_path / "data", name="nl-mine", world=None, about={}, splits=list(splits))
-    seen, predict = set(), bundle.predict
-    monkeypatch.setattr(
-        bundle, "predict", lambda queries, *more: seen.update(*queries) or predict(queries, *more)
-    )
+    seen, parse = set(), bundle.parse
+    monkeypatch.setattr(bundle, "parse", lambda query, *more: seen.update(query) or parse(query, *more))
 
     results = evaluate(bundle, data, out=tmp_path / "out")
-    assert seen <= {"instruction", "state", "image"}
+    assert seen == {"instruction", "state", "image"}
     unseen = {split: scores["unseen_template"] for split, scores in results["splits"].items()}
     assert (unseen["test_a"]["exact_match"], unseen["test_a"]["examples"]) == (0.5, 2)
     assert unseen["dev"] == {"exact_match": None, "examples": 0, "bootstrap_exact_match": None}

@@ -160,3 +160,12 @@ def test_figure_10_tells_paraphrases_from_their_world():
     assert figure_10({"name": "nl-gscan", "world": "gscan"}, "llm-demogen")["test_h"] == 0.30
     assert figure_10({"name": "nl-gsrr", "world": "gsrr"}, "llm-demogen") == {}
     assert figure_10({"name": "gscan", "world": None}, "llm-demogen") == {}
+
+
+def test_predictions_are_refused_once_the_adapters_config_changes(score, adapter, tmp_path):
+    config = shutil.copytree(adapter, tmp_path / "adapter") / "adapter_config.json"
+    options = ["--adapter", config.parent, "--splits", "test_h", "--out", tmp_path / "out"]
+    parts = score(*options, "--by", "instruction")["splits"]["test_h"]["by"]["instruction"]
+    assert sum(part["examples"] for part in parts.values()) == 4
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"lora_alpha": 1}))
+    assert "was started with files" in score(*options, fails=True)

@@ -243,18 +243,21 @@ def test_own_data_in_another_script_runs_with_no_further_options(capsys, tmp_pat
     assert results(tmp_path / "run")["splits"]["test"]["examples"] == 3
 
 
-def test_a_test_word_that_training_lacks_stops_the_run_before_training(capsys, tmp_path):
+def test_what_training_lacks_stops_no_run_and_counts_as_wrong(capsys, tmp_path):
     (tmp_path / "files").mkdir()
-    for split, words in (("train", ["go"] * 20), ("test", ["go", "fly"])):
-        lines = [json.dumps({"instruction": word, "actions": ["a"]}) + "\n" for word in words]
-        (tmp_path / "files" / f"{split}.jsonl").write_text("".join(lines))
+    known = [{"instruction": "go", "actions": ["a"]}, {"instruction": "go on", "actions": ["a", "a"]}]
+    odd = [{"instruction": "fly", "actions": ["a"]}, {"instruction": "on", "actions": ["b"] * 2000}]
+    for split, rows in (("train", known * 10), ("dev", known + odd), ("test", known + odd)):
+        (tmp_path / "files" / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     demogen(capsys, "data", "import", tmp_path / "files", "--out", tmp_path / "data")
     status, _, message = demogen(
         capsys, "run", *BRIEF, "--data", tmp_path / "data", "--out", tmp_path / "run"
     )
-    assert status == 1
-    assert "split test, row 2: unknown word 'fly'" in message
-    assert not (tmp_path / "run" / "bootstrap").exists()
+    assert status == 0, message
+    assert "split test, row 3: unknown word 'fly'" in message
+    for scores in results(tmp_path / "run")["splits"].values():
+        counts = ("examples", "refused", "with_unknown_words", "with_unknown_actions")
+        assert [scores[name] for name in counts] == [4, 1, 1, 1]
 
 
 def test_a_users_own_files_in_the_folder_are_never_written_over(run, tmp_path):

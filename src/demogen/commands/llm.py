@@ -83,6 +83,8 @@ class EvaluateOptions(DataOptions):
     """Keep the results and every prediction in this folder, and resume from those that are there."""
     json: bool = False
     """Print JSON in place of a table."""
+    by: str | None = None
+    """Also score each value of this column apart."""
     decoding: Annotated[Decoding, _UNPREFIXED] = field(default_factory=Decoding)
 
 
@@ -171,6 +173,7 @@ def _evaluate(arguments: list[str]) -> None:
         options.seed,
         options.splits,
         options.out,
+        options.by,
     )
     if processes().is_main_process:
         print(

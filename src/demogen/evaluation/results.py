@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from demogen.evaluation.paper_figures import SCORES, PaperScores
@@ -16,6 +17,12 @@ FORMAT_VERSION = 1
 UNSEEN = "unseen_template"  # paraphrased data: training has no instruction in this wording
 WITHOUT_RULES = "exact_match_without_rules"
 
+# What is so of one answer. Each entry is counted, but for those in `_NOT_COUNTS`: its `error` if it was
+# refused, its value in the breakdown's column, and whether its referent is the target (None if it has none).
+Outcome = dict[str, Any]
+_NOT_COUNTS = (UNSEEN, "error", "group", "confidence", "referent")
+_CAUSES_KEPT = 10
+
 
 def wilson_interval(correct: int, examples: int, z: float = 1.96) -> list[float]:
     """The 95% interval of a share. It covers the choice of examples, not the choice of seed."""
@@ -24,38 +31,72 @@ def wilson_interval(correct: int, examples: int, z: float = 1.96) -> list[float]
     return [round(abs(centre + sign * margin) / (examples + z**2), 4) for sign in (-1, 1)]
 
 
-def summarise(outcomes: Sequence[Mapping[str, bool]]) -> dict[str, Any]:
-    """Scores and counts. An outcome may leave out what is false; a count that all leave out is absent."""
+def auroc(scores: Sequence[float], is_right: Sequence[bool]) -> float | None:
+    """The chance that a right answer scores above a wrong one, with half for a tie. It takes one of each."""
+    values, mask = np.asarray(scores, float), np.asarray(is_right, bool)
+    right, wrong = values[mask], np.sort(values[~mask])
+    if not (len(right) and len(wrong)):
+        return None
+    beaten = np.searchsorted(wrong, right, "left") + np.searchsorted(wrong, right, "right")
+    return float(beaten.mean() / (2 * len(wrong)))
+
+
+def summarise(outcomes: Sequence[Outcome], by: str | None = None, strict: bool = False) -> dict[str, Any]:
+    """Scores and counts. An outcome may leave out what is false; a count that all leave out is absent.
+
+    Under `strict` an answer with a warning is wrong, except in the figures that judge the doubts themselves.
+    """
+    doubts = _doubts(outcomes)
+    if strict:
+        outcomes = [each | {"correct": False} if each.get("warned") else each for each in outcomes]
     examples = len(outcomes)
     counts: Counter[str] = Counter()
     for outcome in outcomes:
-        counts.update({name: int(is_so) for name, is_so in outcome.items() if name != UNSEEN})
-    scores: dict[str, Any] = {
-        "exact_match": counts["correct"] / examples,
-        "examples": examples,
-        "interval": wilson_interval(counts["correct"], examples),
-        "bootstrap_exact_match": counts["bootstrap_correct"] / examples,
-        **counts,
-    }
+        counts.update({name: +value for name, value in outcome.items() if name not in _NOT_COUNTS})
+    scores = _shares(outcomes, "bootstrap_correct" in counts)
+    scores |= {"interval": wilson_interval(counts["correct"], examples), **counts, **doubts}
     if counts["used_rule"]:
-        without = sum(outcome.get("correct_without_rules", outcome["correct"]) for outcome in outcomes)
+        kept = [outcome for outcome in outcomes if not (strict and outcome.get("warned"))]
+        without = sum(outcome.get("correct_without_rules", outcome["correct"]) for outcome in kept)
         scores |= {"correct_without_rules": without, WITHOUT_RULES: without / examples, "prior": PRIOR}
+    if counts["refused"]:
+        causes = Counter(outcome["error"] for outcome in outcomes if "error" in outcome)
+        scores["refusals"] = dict(causes.most_common(_CAUSES_KEPT))
     if UNSEEN in outcomes[0]:
-        scores[UNSEEN] = _shares([outcome for outcome in outcomes if outcome[UNSEEN]])
+        scores[UNSEEN] = _shares([each for each in outcomes if each[UNSEEN]], "bootstrap_correct" in counts)
+    if by is not None:
+        groups = defaultdict(list)
+        for outcome in sorted(outcomes, key=lambda each: (each["group"] is None, each["group"])):
+            groups["" if outcome["group"] is None else str(outcome["group"])].append(outcome)
+        parts = {value: _shares(found, "bootstrap_correct" in counts) for value, found in groups.items()}
+        scores["by"] = {by: parts}
     return scores
 
 
-def _shares(outcomes: Sequence[Mapping[str, bool]]) -> dict[str, Any]:
-    """The scores of a part of a split, which may be empty."""
+def _share(outcomes: Sequence[Outcome], name: str) -> float | None:
+    return fmean(bool(outcome.get(name)) for outcome in outcomes) if outcomes else None
 
-    def share(name: str) -> float | None:
-        return fmean(outcome[name] for outcome in outcomes) if outcomes else None
 
-    return {
-        "exact_match": share("correct"),
-        "examples": len(outcomes),
-        "bootstrap_exact_match": share("bootstrap_correct"),
-    }
+def _shares(outcomes: Sequence[Outcome], has_bootstrap: bool) -> dict[str, Any]:
+    """The scores of a split or a part of one, which may be empty."""
+    scores = {"exact_match": _share(outcomes, "correct"), "examples": len(outcomes)}
+    return scores | (
+        {"bootstrap_exact_match": _share(outcomes, "bootstrap_correct")} if has_bootstrap else {}
+    )
+
+
+def _doubts(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """How well the answers know when they are wrong. What no answer gives grounds for is absent."""
+    scores: dict[str, Any] = {}
+    if answers := [outcome for outcome in outcomes if "warned" in outcome]:
+        for name, warned in (("exact_match_with_warning", True), ("exact_match_without_warning", False)):
+            scores[name] = _share([each for each in answers if each["warned"] == warned], "correct")
+    if rated := [outcome for outcome in outcomes if "confidence" in outcome]:
+        scores["confidence_auroc"] = auroc([e["confidence"] for e in rated], [e["correct"] for e in rated])
+    labelled = [outcome for outcome in outcomes if "referent" in outcome]
+    if any(outcome["referent"] is not None for outcome in labelled):
+        scores["referent_accuracy"] = _share(labelled, "referent")
+    return scores
 
 
 def published_scores(data: Mapping[str, Any]) -> dict[str, PaperScores]:
@@ -145,28 +186,95 @@ def _table(runs: Sequence[Mapping[str, Any]], title: str, each_seed: bool) -> st
     if taught:
         phrases = dict.fromkeys(repr(rule["phrase"]) for run in runs for rule in run.get("rules", ()))
         notes.append(f"* With the rules for {', '.join(phrases)}. Their prior: {PRIOR}.")
+    if results.get("strict"):
+        notes.append("STRICT: an answer with a warning counts as wrong.")
+    tables = [laid_out(table), *_doubts_table(runs), *part_tables(runs)]
+    return "\n\n".join([*tables, "\n".join(notes + caveats(runs))])
+
+
+def caveats(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The lines that go under any table of these runs."""
+    results, notes = runs[0], []
+    for split, scores in results["splits"].items():
+        if scores.get("refused"):
+            cause = _plain(next(iter(scores["refusals"])))
+            notes.append(f"{split}: {scores['refused']} refused and counted as wrong; most often, {cause}.")
+        if count := scores.get("with_unknown_actions"):
+            notes.append(f"{split}: {count} with a gold action that training never had, and so wrong.")
     if results["oracle"]:
         notes.append("ORACLE: these supports come from the world's rules.")
     if results["leaks"]:
         notes.append(f"LEAK: {', '.join(results['leaks'])}. These figures are no fair test.")
-    return "\n\n".join([_laid_out(table), *_unseen_table(runs), "\n".join(notes)])
+    return notes
 
 
-def _unseen_table(runs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The examples whose wording training never had, if there are any. Several runs' examples are pooled."""
-    table: dict[str, list[Any]] = defaultdict(list)
-    for split in runs[0]["splits"]:
-        parts = [part for run in runs if (part := run["splits"][split].get(UNSEEN)) and part["examples"]]
-        if counts := [part["examples"] for part in parts]:
-            table["unseen templates"].append(split)
-            table["examples"].append(sum(counts))
+DOUBT_COLUMNS = {
+    "familiar": "familiar",
+    "warned": "warned",
+    "exact_match_with_warning": "right if warned",
+    "exact_match_without_warning": "right if not",
+    "confidence_auroc": "confidence AUROC",
+    "referent_accuracy": "referent right",
+}
+
+
+def doubt_cells(runs: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
+    """A column for each figure on doubts that says something, with the mean over the runs."""
+    splits = dict.fromkeys(split for run in runs for split in run["splits"])
+    table = {"split": list(splits)}
+    for name, title in DOUBT_COLUMNS.items():
+        found = [[run["splits"].get(split, {}).get(name) for run in runs] for split in splits]
+        known = [[value for value in values if value is not None] for values in found]
+        if any(known):
+            style = ".0f" if name in ("familiar", "warned") else ".3f"
+            table[title] = [format(fmean(values), style) if values else "" for values in known]
+    if "right if warned" not in table:
+        table.pop("right if not", None)  # it is then the exact match
+    return table if table.keys() - {"split", "warned"} else {}
+
+
+def _doubts_table(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [laid_out(table)] if (table := doubt_cells(runs)) else []
+
+
+def part_tables(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The examples whose wording training never had, and the breakdown by a column, where there are any."""
+    return [laid_out(table) for table in part_cells(runs)]
+
+
+def part_cells(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, list[Any]]]:
+    """The columns of those tables. Several runs' examples are pooled."""
+    pooled: dict[tuple[str, ...], dict[tuple[str, ...], list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for split, scores in run["splits"].items():
+            if (part := scores.get(UNSEEN)) and part["examples"]:
+                pooled["unseen templates",][split,].append(part)
+            for column, parts in scores.get("by", {}).items():
+                for value, part in parts.items():
+                    pooled["split", f"by {_plain(column)}"][split, _plain(value) or "(none)"].append(part)
+    tables = []
+    for heads, rows in pooled.items():
+        table: dict[str, list[Any]] = defaultdict(list)
+        for labels, parts in rows.items():
+            counts = [part["examples"] for part in parts]
+            for head, cell in zip((*heads, "examples"), (*labels, sum(counts)), strict=True):
+                table[head].append(cell)
             for title, name in (
                 (runs[0]["system"], "exact_match"),
                 ("bootstrap alone", "bootstrap_exact_match"),
             ):
-                table[title].append(f"{fmean([part[name] for part in parts], counts):.3f}")
-    return [_laid_out(table)] if table else []
+                if name in parts[0]:
+                    table[title].append(f"{fmean([part[name] for part in parts], counts):.3f}")
+        tables.append(dict(table))
+    return tables
 
 
-def _laid_out(table: Mapping[str, list[Any]]) -> str:
-    return tabulate(table, "keys", disable_numparse=True, colalign=["left", *["right"] * (len(table) - 1)])
+def _plain(text: str) -> str:
+    """A user's text, with nothing that a terminal would act on."""
+    return text if text.isprintable() else repr(text)
+
+
+def laid_out(table: Mapping[str, list[Any]]) -> str:
+    labels = list(table).index("examples") if "examples" in table else 1
+    alignment = ["left"] * labels + ["right"] * (len(table) - labels)
+    return tabulate(table, "keys", disable_numparse=True, colalign=alignment)

@@ -2,38 +2,23 @@
 
 import hashlib
 import json
-import platform
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from importlib.metadata import version
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-from accelerate.utils import gather_object
-
-from demogen.datasets_scripts.runtime.files import atomic
-from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, progress
-from demogen.datasets_scripts.runtime.stamps import claim, weights_fingerprint
+from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from demogen.datasets_scripts.storage import StoredDataset
-from demogen.datasets_scripts.storage.sampling import encode_rows
 from demogen.datasets_scripts.strategies import Resources, find_strategy, find_supports
 from demogen.datasets_scripts.strategies.leaks import with_target_first
-from demogen.evaluation.results import FORMAT_VERSION, UNSEEN, leaks, priors, summarise
+from demogen.evaluation.loop import Sample, describe_environment, keeping_predictions, score
+from demogen.evaluation.results import FORMAT_VERSION, Outcome, leaks, priors, summarise
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.episodes import Episode
-from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, QUERY_FIELDS
-from modeling_demogen.records import Record
+from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, QUERY_FIELDS, ParsedQuery
+from modeling_demogen.records import Record, clean_entity, clean_instruction
 
-ROWS_IN_PART = 32 * QUERIES_AT_ONCE  # the unit of saving and resuming
-_ANNOTATIONS = ("original_instruction", UNSEEN)  # kept beside a prediction, and shown to no model
+ROWS_IN_PART = 32 * QUERIES_AT_ONCE
 _WITHOUT_RULES = "without_rules"  # the same bundle's answer, had it not been taught
-
-Answerer = Callable[[list[Record]], list[Record]]
-
-
-def scored_splits(data: StoredDataset) -> list[str]:
-    return [split for split in data.sizes if split != "train"]
 
 
 def expects_unknown_words(data: StoredDataset) -> bool:
@@ -49,164 +34,130 @@ def evaluate(
     splits: Sequence[str] = (),
     out: Path | None = None,
     allow_unknown_words: bool = False,
+    by: str | None = None,
+    strict: bool = False,
+    list_supports: bool = False,
 ) -> dict[str, Any]:
     """Results for up to `limit` random examples of each split. The default splits are all but `train`.
 
-    With `out`, predictions are kept there as JSON Lines, and a rerun resumes from them.
-    `allow_unknown_words` is as in `predict`, and is always on for data that is expected to have such words.
+    An example that `predict` would refuse, as for a word that training never had, counts as wrong.
+
+    Args:
+        out: Keep the predictions there as JSON Lines. A rerun resumes from them, under any `by` and `strict`.
+        allow_unknown_words: As in `predict`. It is always on for data that is expected to have such words.
+        by: Also score each value of this column apart.
+        strict: An answer with a warning counts as wrong.
+        list_supports: Find supports even for a familiar query, whose answer does not depend on them.
     """
     if bundle.processor.state_schema["keeps_order"]:
         data = with_target_first(data)
-    chosen = {split: data.sample(split, limit, seed).tolist() for split in splits or scored_splits(data)}
-    if not chosen:
-        raise InputError(f"{data.folder}: there is only a train split; score it with --splits train")
-    made_with = {
+    sample = Sample.draw(data, splits, limit, seed, by)
+    allow_unknown_words |= expects_unknown_words(data)
+    answerer = BundleAnswerer(bundle, data, allow_unknown_words, list_supports)
+    weights, fingerprint = weights_fingerprint(bundle), bundle.fingerprint()
+    stamp = {
         "data": data.content_hash,
-        "model": weights_fingerprint(bundle),
+        "model": weights,
         "limit": limit,
         "seed": seed,
+        "supports": bundle.config.support_settings,
+        "allow_unknown_words": allow_unknown_words,
+        "list_supports": list_supports,
+        "bundle": fingerprint,
     }
-    allow_unknown_words |= expects_unknown_words(data)
-    scores, answer = {}, _answerer(bundle, data, allow_unknown_words)
-    stamp = made_with | {"supports": bundle.config.support_settings}
-    if bundle.rules:  # under a name that every stamp has, or older predictions would pass for this bundle's
+    if bundle.rules:  # as release 0.1 stamped them
         rules = hashlib.sha256(json.dumps(bundle.config.rules, sort_keys=True).encode()).hexdigest()[:8]
-        stamp["model"] = f"{made_with['model']} with rules {rules}"
-
-    def encode(row: Record) -> Episode:
-        return bundle.parse(row, allow_unknown_words).episode
-
-    with ExitStack() as stack:
-        if out is not None:
-            stack.enter_context(owning(out))
-            with main_first() as is_main:
-                if is_main:
-                    claim(out, stamp)
-        bar = stack.enter_context(progress("evaluation", total=sum(map(len, chosen.values())), unit="query"))
-        for split, numbers in chosen.items():
-            outcomes: list[dict[str, bool]] = []
-            for start in range(0, len(numbers), ROWS_IN_PART):
-                part = numbers[start : start + ROWS_IN_PART]
-                path = out and out / f"{split}-{start // ROWS_IN_PART:05d}.jsonl"
-                if path and path.exists():
-                    with path.open(encoding="utf-8") as lines:
-                        predictions = [json.loads(line) for line in lines]
-                    bar.update(len(part))
-                else:
-                    predictions = _predict(answer, encode, data, split, part, bar)
-                    if path and processes().is_main_process:
-                        _write_lines(path, predictions)
-                outcomes += map(_outcome, predictions)
-            scores[split] = summarise(outcomes)
+        stamp["model"] = f"{weights} with rules {rules}"
+    with keeping_predictions(out, stamp) as folder:
+        outcomes = score(answerer, sample, folder)
     return {
         "format_version": FORMAT_VERSION,
-        "splits": scores,
+        "splits": {split: summarise(found, by, strict) for split, found in outcomes.items()},
         "system": bundle.config.system,
         "strategy": bundle.config.strategy,
         "oracle": bundle.config.oracle,
         "leaks": leaks(bundle),
         "priors": priors(bundle),
         **({"rules": [rule.describe() for rule in bundle.rules]} if bundle.rules else {}),
+        **({"strict": True} if strict else {}),
         "seed": bundle.config.seed,
         "sample": {"limit": limit, "seed": seed},
-        "model": made_with["model"],
+        "model": weights,
+        "bundle": fingerprint,
         "data": {"name": data.name, "world": data.world, "content_hash": data.content_hash},
-        "versions": {name: version(name) for name in ("demogen", "torch", "transformers", "accelerate")},
-        "machine": {
-            "python": platform.python_version(),
-            "device": processes().device.type,
-            "processes": processes().num_processes,
-            "threads": torch.get_num_threads(),
-        },
+        **describe_environment("accelerate"),
     }
 
 
-def _answerer(bundle: DemoGenModel, data: StoredDataset, allow_unknown_words: bool) -> Answerer:
-    """How labelled rows get their predictions. Only the gold filter, a labelled leak, sees their actions."""
-    settings, strategy, untaught = bundle.support_settings, None, bundle.with_rules([])
-    if bundle.needs_given_supports or settings.gold_filter:
-        models = bundle.processor, bundle.generator, bundle.bootstrap
-        resources = Resources(data, *models, settings, bundle.config.seed, retriever=bundle.retriever)
-        strategy = find_strategy(bundle.config.strategy)(resources)
+class BundleAnswerer:
+    """A bundle or a baseline, for the loop. Only the gold filter, a labelled leak, sees a row's actions."""
 
-    def predict(model: DemoGenModel, rows: list[Record]) -> list[Record]:
-        if strategy is None:
-            return model.predict([_query(row) for row in rows], None, allow_unknown_words)
-        parsed = [model.parse(_query(row), allow_unknown_words) for row in rows]
-        plain = [row | each.query for row, each in zip(rows, parsed, strict=True)]
-        return model.answer_parsed(parsed, find_supports(strategy, plain))
+    def __init__(
+        self, bundle: DemoGenModel, data: StoredDataset, allow_unknown_words: bool, list_supports: bool
+    ) -> None:
+        settings = bundle.support_settings
+        self.columns = [*QUERY_FIELDS, *["actions"] * settings.gold_filter]
+        self.batch_size, self.rows_in_part = QUERIES_AT_ONCE, ROWS_IN_PART
+        self._bundle, self._untaught = bundle, bundle.with_rules([])
+        self._allow_unknown_words, self._list_supports = allow_unknown_words, list_supports
+        taught = (word for rule in bundle.rules for word in rule.phrase.split(" "))
+        self._words, self._symbols = {*bundle.processor.words, *taught}, set(bundle.processor.symbols)
+        self._strategy = None
+        if bundle.needs_given_supports or settings.gold_filter:
+            models = bundle.processor, bundle.generator, bundle.bootstrap
+            resources = Resources(data, *models, settings, bundle.config.seed, retriever=bundle.retriever)
+            self._strategy = find_strategy(bundle.config.strategy)(resources)
 
-    def answer(rows: list[Record]) -> list[Record]:
-        predictions = predict(bundle, rows)
-        again = []
-        for row, prediction in zip(rows, predictions, strict=True):
-            if "rules" in prediction:
-                prediction[_WITHOUT_RULES] = None  # and it stays so if a word is then unknown
+    def read(self, row: Record) -> tuple[int, tuple[Record, ParsedQuery]]:
+        parsed = self._parse(self._bundle, row)
+        return len(parsed.episode.words), (row, parsed)
+
+    def answer(self, queries: Sequence[tuple[Record, ParsedQuery]]) -> list[Record]:
+        predictions, again = self._predict(self._bundle, queries), {}
+        for place, (row, parsed) in enumerate(queries):
+            if parsed.rules:
+                predictions[place][_WITHOUT_RULES] = None  # and it stays so if a word is then unknown
                 with suppress(InputError):
-                    untaught.parse(_query(row), allow_unknown_words)
-                    again.append((row, prediction))
+                    again[place] = row, self._parse(self._untaught, row)
         if again:
-            for (_, prediction), found in zip(
-                again, predict(untaught, [row for row, _ in again]), strict=True
-            ):
-                prediction[_WITHOUT_RULES] = {name: found[name] for name in ("actions", "draft", "finished")}
+            for place, found in zip(again, self._predict(self._untaught, [*again.values()]), strict=True):
+                predictions[place][_WITHOUT_RULES] = {n: found[n] for n in ("actions", "draft", "finished")}
         return predictions
 
-    return answer
+    def outcome(self, prediction: Record, row: Record) -> Outcome:
+        gold, outcome = row["actions"], Outcome()
+        with suppress(InputError):  # what is no instruction has no words
+            if not self._words.issuperset(clean_instruction(row["instruction"]).split(" ")):
+                outcome["with_unknown_words"] = True
+        if not self._symbols.issuperset(gold or ()) and prediction["actions"] != gold:  # a rule may add some
+            outcome["with_unknown_actions"] = True
+        if "error" in prediction:
+            return outcome | {"bootstrap_correct": False}
+        untaught = prediction.get(_WITHOUT_RULES, prediction)
+        outcome |= {
+            "bootstrap_correct": untaught is not None and untaught["draft"] == gold,
+            "answered_by_draft": prediction["answered_by"] == "draft",
+            "without_supports": not prediction["supports"] and not prediction.get("familiar"),
+            "overflowed": prediction["dropped_supports"] > 0,
+            "unfinished": not prediction["finished"],
+            "warned": bool(prediction.get("warnings")),
+        }
+        if "rules" in prediction:
+            is_right = untaught is not None and untaught["finished"] and untaught["actions"] == gold
+            outcome |= {"used_rule": True, "correct_without_rules": is_right}
+        outcome |= {n: prediction[n] for n in ("familiar", "confidence") if prediction.get(n) is not None}
+        if isinstance(target := row.get("target"), Mapping):
+            with suppress(InputError):  # a user's own `target` need not be an entity
+                wanted, referent = clean_entity(target), prediction.get("referent")
+                outcome["referent"] = wanted.items() <= clean_entity(referent).items() if referent else None
+        return outcome
 
+    def _parse(self, bundle: DemoGenModel, row: Record) -> ParsedQuery:
+        return bundle.parse({n: row[n] for n in QUERY_FIELDS if n in row}, self._allow_unknown_words)
 
-def _query(row: Record) -> Record:
-    return {name: value for name, value in row.items() if name in QUERY_FIELDS}
-
-
-def _predict(
-    answer: Answerer,
-    encode: Callable[[Record], Episode],
-    data: StoredDataset,
-    split: str,
-    numbers: list[int],
-    bar: Any,
-) -> list[Record]:
-    """Processes take whole batches in turn: no row counts twice, and no batch depends on their number."""
-    state = processes()
-    columns = [name for name in (*QUERY_FIELDS, "actions", *_ANNOTATIONS) if name in data.schema.names]
-    rows = data.take(split, numbers, columns).to_pylist()
-    for _ in encode_rows(data, split, numbers, rows, encode):
-        pass  # only so that a bad row is named by its place in the split
-    batches, before = [], bar.n
-    for start in range(0, len(rows), QUERIES_AT_ONCE)[state.process_index :: state.num_processes]:
-        batches.append((start, answer(rows[start : start + QUERIES_AT_ONCE])))
-        bar.update(before + min(start + QUERIES_AT_ONCE, len(rows)) - bar.n)
-    bar.update(before + len(rows) - bar.n)
-    predictions = [found for _, batch in sorted(gather_object(batches)) for found in batch]
-    return [
-        {"row": number, **prediction, "state": row.get("state"), "gold_actions": row["actions"]}
-        | {name: row[name] for name in _ANNOTATIONS if name in row}
-        for number, prediction, row in zip(numbers, predictions, rows, strict=True)
-    ]
-
-
-def _outcome(prediction: Record) -> dict[str, bool]:
-    gold = prediction["gold_actions"]
-    untaught = prediction.get(_WITHOUT_RULES, prediction)
-
-    def is_right(found: Record | None, field: str) -> bool:
-        return found is not None and found[field] == gold and (field == "draft" or found["finished"])
-
-    taught = {"used_rule": True, "correct_without_rules": is_right(untaught, "actions")}
-    return {
-        "correct": is_right(prediction, "actions"),
-        "bootstrap_correct": is_right(untaught, "draft"),
-        "answered_by_draft": prediction["answered_by"] == "draft",
-        "without_supports": not prediction["supports"],
-        "overflowed": prediction["dropped_supports"] > 0,
-        "unfinished": not prediction["finished"],
-        **(taught if "rules" in prediction else {}),
-        **({"with_unknown_words": True} if "warnings" in prediction else {}),
-        **({UNSEEN: bool(prediction[UNSEEN])} if UNSEEN in prediction else {}),
-    }
-
-
-def _write_lines(path: Path, records: Sequence[Record]) -> None:
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as lines:
-        lines.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    def _predict(self, bundle: DemoGenModel, queries: Sequence[tuple[Record, ParsedQuery]]) -> list[Record]:
+        parsed = [each for _, each in queries]
+        if self._strategy is None:
+            return bundle.predict_parsed(parsed, list_supports=self._list_supports)
+        plain = [row | each.query for row, each in queries]
+        return bundle.answer_parsed(parsed, find_supports(self._strategy, plain))

@@ -12,7 +12,6 @@ from demogen.datasets_scripts.runtime.files import atomic, write_json
 from demogen.datasets_scripts.runtime.processes import main_first, owning, processes
 from demogen.datasets_scripts.runtime.stamps import check_same, check_stamp, claim, weights_fingerprint
 from demogen.datasets_scripts.storage import MANIFEST, StoredDataset, open_dataset
-from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.datasets_scripts.strategies import Resources, Strategy, find_strategy
 from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
@@ -22,7 +21,7 @@ from demogen.datasets_scripts.strategies.support_sets import (
     support_settings,
     write_support_set,
 )
-from demogen.evaluation.scoring import evaluate, expects_unknown_words, scored_splits
+from demogen.evaluation.scoring import evaluate
 from demogen.loading import attach_results
 from demogen.recipe.plans import Plan, save_plan
 from demogen.recipe.presets import Settings
@@ -41,8 +40,6 @@ from modeling_demogen import (
     InContextModel,
     InputError,
 )
-from modeling_demogen.episodes import Episode
-from modeling_demogen.records import Record, in_known_words
 
 DEV_QUERIES = 1024
 
@@ -152,9 +149,6 @@ class Run:
         """Every stage, and then `results.json`."""
         settings, predictions = self.settings, self.out / "predictions"
         self._check_limit()
-        # A word that training lacks should stop the run now, and not after its last stage.
-        for split in scored_splits(self.data):
-            sample_episodes(self.data, split, settings.limit, settings.seed, self._encode_scored)
         bundle = self.bundle
         with self._folder.timed("evaluation", is_repeat=(self.out / "results.json").exists()):
             results = evaluate(bundle, self.data, settings.limit, settings.seed, out=predictions)
@@ -166,11 +160,6 @@ class Run:
                 attach_results(self.out / "model", results)
                 write_json(self.out / "results.json", results)
         return results
-
-    def _encode_scored(self, row: Record) -> Episode:
-        if expects_unknown_words(self.data):
-            row = row | {"instruction": in_known_words(row["instruction"], self.processor.words)[0]}
-        return self.processor.encode_query(row)
 
     @cached_property
     def _resources(self) -> Resources:

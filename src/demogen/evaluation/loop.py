@@ -1,0 +1,297 @@
+"""The one evaluation loop: any answerer's predictions for the chosen rows, saved in parts and resumed."""
+
+import json
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+import torch
+from accelerate.utils import gather_object
+
+from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
+from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, progress, say
+from demogen.datasets_scripts.runtime.stamps import FORMAT_VERSION, STAMP, check_stamp
+from demogen.datasets_scripts.storage import StoredDataset
+from demogen.evaluation.results import UNSEEN, Outcome
+from modeling_demogen.records import InputError, Record
+
+_PARTS = "*-[0-9][0-9][0-9][0-9][0-9].jsonl"
+_ANNOTATIONS = ("original_instruction", UNSEEN)  # kept beside a prediction, and shown to no model
+_IN_EVERY_STAMP = {"data", "model", "limit", "seed"}
+_ROUNDING = 0.01  # the share of answers that another machine's arithmetic may change
+_ROWS_PROBED = 1024
+
+
+class Answerer(Protocol):
+    """A bundle, a baseline or a language model, as the loop sees it."""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """Those that it may read. It is given no other."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def rows_in_part(self) -> int:
+        """The unit of saving and resuming. Saved folders depend on it."""
+
+    def read(self, row: Record) -> tuple[int, Any]:
+        """A row's length, and the query that `answer` takes. An `InputError` refuses the row."""
+
+    def answer(self, queries: Sequence[Any]) -> list[Record]:
+        """For each query, a record with at least `instruction`, `actions`, `finished` and `supports`."""
+
+    def outcome(self, prediction: Record, row: Record) -> Outcome:
+        """What to count about a finished prediction. This `row` has the labels."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows to score, by split, and the column that breaks their scores down."""
+
+    data: StoredDataset
+    numbers: dict[str, list[int]]
+    by: str | None
+
+    @classmethod
+    def draw(
+        cls, data: StoredDataset, splits: Sequence[str], limit: int | None, seed: int, by: str | None
+    ) -> "Sample":
+        names = data.schema.names
+        if limit is not None and limit < 1:
+            raise InputError(f"--limit is {limit}; it must be at least 1")
+        for name in ("instruction", "actions", *[by] * (by is not None)):
+            if name not in names:
+                raise InputError(f"{data.folder}: no column {name!r}; it has {', '.join(names)}")
+        if by is not None and pa.types.is_nested(data.schema.field(by).type):
+            raise InputError(
+                f"{data.folder}: --by needs a column of plain values, and {by!r} has nested ones"
+            )
+        splits = splits or [split for split in data.sizes if split != "train"]
+        if not splits:
+            raise InputError(f"{data.folder}: there is only a train split; score it with --splits train")
+        return cls(data, {split: data.sample(split, limit, seed).tolist() for split in splits}, by)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.numbers.values()))
+
+    def rows(self, split: str, numbers: Sequence[int], columns: Sequence[str | None]) -> list[Record]:
+        present = [name for name in self.data.schema.names if name in columns]
+        return self.data.take(split, numbers, present).to_pylist()
+
+
+@dataclass(frozen=True)
+class PredictionsFolder:
+    """Where the parts are saved, under a stamp of all that decides them.
+
+    Attributes:
+        is_vouched_for: False if the parts were saved under an earlier release's stamp, which says less.
+    """
+
+    path: Path
+    stamp: dict[str, Any]
+    is_vouched_for: bool
+
+    def part(self, split: str, index: int) -> Path:
+        return self.path / f"{split}-{index:05d}.jsonl"
+
+    def write_stamp(self) -> None:
+        with main_first() as is_main:
+            if is_main:
+                write_json(self.path / STAMP, {"format_version": FORMAT_VERSION, "settings": self.stamp})
+
+
+@contextmanager
+def keeping_predictions(path: Path | None, stamp: dict[str, Any]) -> Iterator[PredictionsFolder | None]:
+    """Hold the folder, or refuse it if its predictions were made in another way."""
+    if path is None:
+        yield None
+        return
+    if path.is_file():
+        raise InputError(f"{path}: this is a file, but --out names a folder")
+    with owning(path):
+        part, stamped = min(path.glob(_PARTS), default=None), set[str]()
+        if (path / STAMP).exists():
+            check_stamp(path, {})  # its format
+            stamped = set(read_json(path / STAMP)["settings"])
+        if (found := path / STAMP if stamped else part) and not stamped >= _IN_EVERY_STAMP:
+            raise InputError(f"{found} is in the way of the predictions; choose another --out")
+        # Until something is saved other settings may be tried, as after running out of memory.
+        if part:
+            check_stamp(path, stamp)
+        folder = PredictionsFolder(path, stamp, is_vouched_for=not part or stamped >= stamp.keys())
+        if not part:
+            folder.write_stamp()
+        yield folder
+
+
+def score(answerer: Answerer, sample: Sample, folder: PredictionsFolder | None) -> dict[str, list[Outcome]]:
+    """Each split's outcomes, in row order. A row that the answerer refuses is a wrong answer."""
+    if folder and not folder.is_vouched_for:
+        _require_same_answers(answerer, sample, folder)
+        folder.write_stamp()
+    outcomes: dict[str, list[Outcome]] = {split: [] for split in sample.numbers}
+    with progress("evaluation", total=sample.size, unit="query") as bar:
+        for split, chosen in sample.numbers.items():
+            for index, start in enumerate(range(0, len(chosen), answerer.rows_in_part)):
+                numbers, path = (
+                    chosen[start : start + answerer.rows_in_part],
+                    folder and folder.part(split, index),
+                )
+                if path and path.exists():
+                    _, found = _read_part(path, answerer, sample, split, numbers)
+                    bar.update(len(numbers))
+                else:
+                    predictions = _predict(answerer, sample, split, numbers, bar)
+                    if path and processes().is_main_process:
+                        _write_part(path, predictions)
+                    found = _outcomes(answerer, sample, split, numbers, predictions)
+                outcomes[split] += found
+    _report_refusals(answerer, sample, outcomes)
+    return outcomes
+
+
+def describe_environment(*libraries: str) -> dict[str, Any]:
+    return {
+        "versions": {name: version(name) for name in ("demogen", "torch", "transformers", *libraries)},
+        "machine": {
+            "python": platform.python_version(),
+            "device": processes().device.type,
+            "processes": processes().num_processes,
+            "threads": torch.get_num_threads(),
+        },
+    }
+
+
+def _predict(
+    answerer: Answerer, sample: Sample, split: str, numbers: Sequence[int], bar: Any = None
+) -> list[Record]:
+    """Queries of like length share a batch, and processes take whole batches in turn.
+
+    So no row counts twice, and no batch depends on the number of processes.
+    """
+    state, size = processes(), answerer.batch_size
+    rows = sample.rows(split, numbers, [*answerer.columns, "state", "actions", *_ANNOTATIONS])
+    lengths, queries, found = {}, {}, {}
+    for place, row in enumerate(rows):
+        try:
+            lengths[place], queries[place] = answerer.read(_only(row, answerer.columns))
+        except InputError as error:
+            refusal = {"actions": [], "supports": [], "finished": False, "error": str(error)}
+            found[place] = _only(row, ("id", "instruction")) | refusal
+    order, mine, done = sorted(queries, key=lengths.__getitem__), list[tuple[int, Record]](), 0
+    for start in range(0, len(order), size)[state.process_index :: state.num_processes]:
+        places = order[start : start + size]
+        mine += zip(places, answerer.answer([queries[place] for place in places]), strict=True)
+        if bar is not None:
+            bar.update(start + len(places) - done)
+            done = start + len(places)
+    if bar is not None:
+        bar.update(len(rows) - done)
+    found.update(gather_object(mine))
+    return [
+        {"row": number, **found[place], "state": row.get("state"), "gold_actions": row["actions"]}
+        | _only(row, _ANNOTATIONS)
+        for place, (number, row) in enumerate(zip(numbers, rows, strict=True))
+    ]
+
+
+def _only(row: Record, columns: Sequence[str]) -> Record:
+    return {name: row[name] for name in columns if name in row}
+
+
+def _outcomes(
+    answerer: Answerer, sample: Sample, split: str, numbers: Sequence[int], predictions: Sequence[Record]
+) -> list[Outcome]:
+    """Raises `ValueError` if these are not the predictions of these rows."""
+    rows = sample.rows(split, numbers, ["instruction", "actions", "target", UNSEEN, sample.by])
+    outcomes = []
+    for number, row, found in zip(numbers, rows, predictions, strict=True):
+        if (found["row"], found["instruction"], found["gold_actions"]) != (
+            number,
+            row["instruction"],
+            row["actions"],
+        ):
+            raise ValueError(f"the prediction for row {number + 1} is another row's")
+        outcome: Outcome = {"correct": found["finished"] and found["actions"] == row["actions"]}
+        outcome |= answerer.outcome(found, row)
+        if "error" in found:
+            outcome |= {"refused": True, "error": found["error"]}
+        if UNSEEN in row:
+            outcome[UNSEEN] = bool(row[UNSEEN])
+        if sample.by is not None:
+            outcome["group"] = row[sample.by]
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _read_part(
+    path: Path, answerer: Answerer, sample: Sample, split: str, numbers: Sequence[int]
+) -> tuple[list[Record], list[Outcome]]:
+    try:
+        predictions = [json.loads(line) for line in path.read_bytes().splitlines()]
+        return predictions, _outcomes(answerer, sample, split, numbers, predictions)
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{path}: damaged: it does not hold the {len(numbers)} predictions of its rows; "
+            "delete it, and repeat this command"
+        ) from None
+
+
+def _write_part(path: Path, predictions: Sequence[Record]) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as lines:
+        lines.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in predictions)
+
+
+def _require_same_answers(answerer: Answerer, sample: Sample, folder: PredictionsFolder) -> None:
+    """Answer one saved batch of each split again, since the stamp cannot tell whether the model changed."""
+    same = []
+    for split, chosen in sample.numbers.items():
+        if (path := folder.part(split, 0)).exists():
+            saved, _ = _read_part(path, answerer, sample, split, chosen[: answerer.rows_in_part])
+            saved = saved[:: max(1, len(saved) // answerer.batch_size)][: answerer.batch_size]
+            again = _predict(answerer, sample, split, [found["row"] for found in saved])
+            same += [old["actions"] == new["actions"] for old, new in zip(saved, again, strict=True)]
+    if same.count(False) > _ROUNDING * len(same):
+        raise InputError(
+            f"{folder.path}: the model now answers {same.count(False)} of {len(same)} saved queries "
+            "differently, so it or its settings have changed; "
+            "choose another --out, or delete that folder to redo its work"
+        )
+
+
+def _report_refusals(answerer: Answerer, sample: Sample, outcomes: Mapping[str, list[Outcome]]) -> None:
+    notes = []
+    for split, found in outcomes.items():
+        rows = [
+            (n, each["error"])
+            for n, each in zip(sample.numbers[split], found, strict=True)
+            if "error" in each
+        ]
+        if rows:
+            notes.append(
+                (len(rows), f"{sample.data.folder}, split {split}, row {rows[0][0] + 1}: {rows[0][1]}")
+            )
+    if sum(count for count, _ in notes) == sample.size and not _reads_any_row(answerer, sample):
+        raise InputError(f"the model reads none of this data. {notes[0][1]}")
+    for count, first in notes:
+        say(f"warning: refused and counted as wrong: {count}. The first is {first}")
+
+
+def _reads_any_row(answerer: Answerer, sample: Sample) -> bool:
+    """It looks beyond the sample, so that the limit cannot decide whether a run stops."""
+    for split in sample.data.sizes:
+        for row in sample.rows(split, sample.data.sample(split, _ROWS_PROBED).tolist(), answerer.columns):
+            try:
+                answerer.read(row)
+            except InputError:
+                continue
+            return True
+    return False
