@@ -35,12 +35,13 @@ BatchMaker = Callable[[int, np.random.Generator], Sequence[Any]]
 
 @dataclass(frozen=True)
 class Stage:
-    """Where and how one model trains."""
+    """Where and how one model trains. `initialize` gives the new model other first weights."""
 
     name: str
     folder: Path
     seed: int
     runtime: Runtime
+    initialize: Callable[[Any], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def train(
     Without an `objective`, the model is a `Seq2SeqModel` and its examples are episodes.
     """
     objective = objective or Objective(_episode_loss, score_teacher_forced)
+    if stage.initialize is not None:
+        stage.initialize(model)
     accelerator = _start_accelerator(stage)
     parts = accelerator.num_processes * accelerator.gradient_accumulation_steps
     if settings.batch_size < parts:

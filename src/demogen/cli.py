@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from demogen import __version__
+from demogen.commands.short_help import SHORT_HELP
 
 COMMANDS = {
     "run": "train and evaluate every stage, and save the bundle",
@@ -37,6 +38,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
+    if "--help-all" in arguments:
+        arguments = ["--help" if word == "--help-all" else word for word in arguments]
+    elif command in SHORT_HELP and {"-h", "--help"} & set(arguments):
+        print(SHORT_HELP[command])
+        sys.exit(0)
 
     # Models this small gain little from a second thread, and run many times slower with one whenever
     # another program wants a core. More processes, through `accelerate launch`, are the way to more cores.

@@ -16,6 +16,8 @@ from demogen.datasets_scripts.strategies import Resources, Strategy, find_strate
 from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
 from demogen.datasets_scripts.strategies.support_sets import write_support_set
 from demogen.loading import load_solvers, locate_bundle
+from demogen.recipe.changes import given_flags
+from demogen.recipe.ignored import warn_of_support_flags
 from demogen.recipe.plans import settings_so_far
 from demogen.recipe.presets import Settings
 from demogen.train.loop import FINISHED
@@ -61,6 +63,7 @@ def main(arguments: list[str]) -> None:
     if options.model is None and (strategy.needs_generator or strategy.needs_bootstrap):
         raise InputError(f"the strategy {options.strategy} needs trained models; name them with --model")
     data = open_dataset(options.data)
+    warn_of_support_flags(given_flags(arguments, options), options.strategy, options.supports)
     if options.model is None:
         processor, generator, bootstrap = learn_processor(data, Settings().max_run), None, None
         processor = keeping_order(processor) if options.target_first else processor

@@ -7,9 +7,9 @@ from demogen.datasets_scripts.runtime.processes import processes
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "demogen train", description=__doc__, epilog="The options are those of `run`."
-    )
+    if "--help" in arguments[:1]:
+        arguments = ["icl", *arguments]  # every stage has the same options
+    parser = argparse.ArgumentParser("demogen train", usage="%(prog)s {bootstrap,generator,icl} [OPTIONS]")
     parser.add_argument("stage", choices=["bootstrap", "generator", "icl"])
     stage = parser.parse_args(arguments[:1]).stage
     for run in parse_runs(arguments[1:], f"demogen train {stage}", __doc__):

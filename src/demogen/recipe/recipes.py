@@ -84,6 +84,13 @@ def released_recipe(preset: str, system: str, facts: Facts) -> str:
     return _veto_recipe(preset, system, has_reader=facts.is_benchmark and preset != "tiny")
 
 
+def recipe_of(preset: str, values: Changes) -> str:
+    """The recipe that suits finished settings, such as a bundle's, which do not name theirs."""
+    if values[ARCHITECTURE] == "reader":
+        return "veto"
+    return "paper" if preset in PAPER_PRESETS else "no-reader"
+
+
 def _veto_recipe(preset: str, system: str, has_reader: bool) -> str:
     architecture = SYSTEMS[system].get(ARCHITECTURE)
     if architecture == "reader":

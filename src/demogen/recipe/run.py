@@ -27,6 +27,7 @@ from demogen.recipe.plans import Plan, save_plan
 from demogen.recipe.presets import Settings
 from demogen.recipe.rare_words import teach_rare_words
 from demogen.recipe.run_folder import RunFolder, has_stages
+from demogen.recipe.starting_point import StartingPoint, WarmStart
 from demogen.train.bootstrap import train_bootstrap
 from demogen.train.generator import train_generator
 from demogen.train.icl import train_icl
@@ -68,11 +69,15 @@ class Run:
         self._folder, self._data_folder = RunFolder(out, reuse), data_folder or out / "data"
         self._given_data = None if plan.data is None else open_dataset(plan.data)
         self._given_supports = None if plan.support_set is None else open_dataset(plan.support_set)
+        self._start = None if plan.init_from is None else StartingPoint(plan.init_from)
+        if self._start is not None:
+            self._start.require_fit(settings)
 
     @contextmanager
     def owned(self) -> Iterator["Run"]:
         self._folder.require_ours()
         with owning(self.out):
+            self._folder.require_started_from(self._start.fingerprint if self._start else None)
             self._save_plan()
             yield self
 
@@ -95,6 +100,8 @@ class Run:
 
     @cached_property
     def processor(self) -> DemoGenProcessor:
+        if self._warm_start is not None:
+            return self._warm_start.processor
         processor = learn_processor(self.data, self.settings.max_run)
         return keeping_order(processor) if self.settings.target_first else processor
 
@@ -136,6 +143,8 @@ class Run:
             if is_main and not folder.exists():
                 with self._folder.timed("teaching"):
                     teach_rare_words(bundle, self.data, adopt=self.settings.teach)
+                if self._warm_start is not None:
+                    self._warm_start.keep_lessons(bundle)
                 with atomic(folder) as scratch:
                     bundle.save_pretrained(scratch)
                     claim(scratch, {"teach": self.settings.teach})
@@ -154,12 +163,18 @@ class Run:
             results = evaluate(bundle, self.data, settings.limit, settings.seed, out=predictions)
         with main_first() as is_main:
             results["recipe"], results["settings"] = self.plan.recipe, asdict(settings)
+            if self._start is not None:
+                results["init_from"] = {"source": self._start.source, "fingerprint": self._start.fingerprint}
             results["seconds"] = self._folder.seconds()
             results["learning_curves"] = self._folder.curves(self.stages)
             if is_main:
                 attach_results(self.out / "model", results)
                 write_json(self.out / "results.json", results)
         return results
+
+    @cached_property
+    def _warm_start(self) -> WarmStart | None:
+        return self._start and WarmStart(self._start, self.data, self.settings.target_first)
 
     @cached_property
     def _resources(self) -> Resources:
@@ -233,6 +248,8 @@ class Run:
         training = asdict(self._training(name))
         del training["checkpoint_every"]  # it changes no weight
         stamp = {"data": self.data.content_hash, "seed": self._seed(name), name: training}
+        if self._start is not None:
+            stamp["init_from"] = self._start.fingerprint
         if name != "generator":
             stamp["max_run"] = self.settings.max_run
         if name == "icl":
@@ -253,7 +270,8 @@ class Run:
         stamp = self._stamp(name)
         if name in ("icl", "augmented"):
             stamp["support_set"] = self.supports.content_hash
-        stage = Stage(name, self.out / name, self._seed(name), self.runtime)
+        initialize = self._warm_start.initializer(name, self._training(name)) if self._warm_start else None
+        stage = Stage(name, self.out / name, self._seed(name), self.runtime, initialize)
         folder = self._folder.trained(
             name,
             stamp,

@@ -11,12 +11,13 @@ from typing import Any
 from demogen import __version__
 from demogen.datasets_scripts.runtime.files import LOCK_NAME, atomic, read_json, write_json
 from demogen.datasets_scripts.runtime.processes import main_first, processes, say
-from demogen.datasets_scripts.runtime.stamps import STAMP, claim, has_stamp
+from demogen.datasets_scripts.runtime.stamps import STAMP, check_same, check_stamp, claim, has_stamp
 from demogen.train.loop import CHECKPOINT, FINISHED, Curve
 from modeling_demogen import DemoGenProcessor, InputError
 
 PLAN = "settings.json"
-_STAGES = ("model", "bootstrap", "generator", "icl", "augmented", "predictions")
+_MODELS = ("bootstrap", "generator", "icl", "augmented")
+_STAGES = ("model", *_MODELS, "predictions")
 _WRITTEN_OVER = ("results.json", *_STAGES)
 
 
@@ -40,6 +41,14 @@ class RunFolder:
             for path in (self.path / name for name in _WRITTEN_OVER):
                 if path.is_file() or any(path.glob("[!.]*")):
                     raise InputError(f"{path} is in the way of the run; choose another --out")
+
+    def require_started_from(self, fingerprint: str | None) -> None:
+        """Refuse models that started from another bundle. A stamp that names none started from scratch."""
+        for folder in (self.path / name for name in _MODELS):
+            if (folder / STAMP).exists():
+                check_stamp(folder, {})  # its format
+                started = read_json(folder / STAMP)["settings"].get("init_from")
+                check_same({"init_from": started}, {"init_from": fingerprint}, folder)
 
     def borrow(self, name: str, stamp: dict[str, Any], mark: str) -> None:
         """Copy in another run's stage, if it was started with `stamp` and has the finishing `mark`."""

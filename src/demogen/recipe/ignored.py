@@ -1,0 +1,133 @@
+"""Which settings a run never reads. A flag for one of them would pass for an ablation, and change nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from demogen.datasets_scripts.runtime.processes import say
+from demogen.datasets_scripts.strategies import find_strategy
+from demogen.datasets_scripts.strategies.retrieved import Retrieved
+from demogen.recipe.changes import Changes, by_name, flag
+from demogen.recipe.presets import Settings
+from demogen.recipe.systems import SYSTEMS
+from modeling_demogen import SupportSettings
+from modeling_demogen.supports import GENERATING
+
+# What ignores some settings, and their names. A name that ends in a dot stands for all below it.
+Ignored = tuple[str, Iterable[str]]
+
+_SAMPLING = ("samples", "temperature", "corruption", "max_span", "deletion_rate", "single_edits")
+# For each choice, the settings that it reads, of those that some other choice does not.
+_BOOTSTRAP_READS = {
+    "fast": {"encoder_layers", "lexicon", "moving_frame"},
+    "reader": {"moving_frame", "reader_size"},
+    "perceiver": {"encoder_layers", "latents"},
+    **{name: {"encoder_layers"} for name in ("paper", "vilbert", "roformer", "universal")},
+}
+_ICL_READS = {
+    "fast": {"model.sees_query", "model.edits", "model.counting"},
+    "paper": {"permute_actions"},
+}
+_CORRUPTION_READS = {"span": {"max_span"}, "random": {"deletion_rate"}}
+_RANKING_READS = {"nearest": {"surprise_margin"}}
+
+
+def ignored_settings(settings: Settings, has_data: bool = False) -> dict[str, str]:
+    """For each setting that this run never reads, what ignores it. `has_data`: the run builds no gSCAN."""
+    return _by_setting(_in_run(settings, has_data), settings)
+
+
+def warn_of_run_flags(flags: Changes, settings: Settings, has_data: bool, has_support_set: bool) -> None:
+    ignored = ignored_settings(settings, has_data)
+    typed = {flag(name, value): ignored[name] for name, value in flags.items() if name in ignored}
+    if (changes := SYSTEMS[settings.system]) and changes.keys() <= ignored.keys():
+        typed[f"--system {settings.system}"] = ignored[next(iter(changes))]
+    if has_support_set and "strategy" in ignored:
+        typed["--support-set"] = ignored["strategy"]
+    _warn(typed)
+
+
+def warn_of_support_flags(flags: Changes, strategy: str, supports: SupportSettings) -> None:
+    """The same for a support set that is written on its own."""
+    drafts = ("a support set, which is the same either way", ["supports.draft", "supports.veto"])
+    ignored = _by_setting([drafts, *_in_supports(strategy, supports)], Settings())
+    _warn({flag(name, value): ignored[name] for name, value in flags.items() if name in ignored})
+
+
+def _warn(reasons: dict[str, str]) -> None:
+    flags = defaultdict(list)
+    for typed, reason in reasons.items():
+        flags[reason].append(typed)
+    for reason, found in flags.items():
+        say(f"warning: {', '.join(found)} {'is' if len(found) == 1 else 'are'} ignored by {reason}")
+
+
+def _by_setting(groups: Iterable[Ignored], settings: Settings) -> dict[str, str]:
+    """The first reason for each setting, which is the broadest."""
+    known, reasons = by_name(settings), dict[str, str]()
+    for reason, names in groups:
+        for name in names:
+            for setting in [one for one in known if one.startswith(name)] if name[-1] == "." else [name]:
+                reasons.setdefault(setting, reason)
+    return reasons
+
+
+def _unread(reads: dict[str, set[str]], choice: str, prefix: str) -> list[str]:
+    return [prefix + name for name in sorted(set().union(*reads.values()) - reads.get(choice, set()))]
+
+
+def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
+    if has_data:
+        yield "a run with --data, which builds no gSCAN", ["data_seed", "data_fraction", "k_shot"]
+    if settings.method == "bootstrap":
+        unused = ["support_seed", "strategy", "generator.", "supports.", "retrieval.", "icl."]
+        yield "the method bootstrap, which has no supports", unused
+    if settings.method == "augmented":
+        # Its supports are made for `icl.examples` queries.
+        unused = [name for name in by_name(settings.icl, "icl.") if name != "icl.examples"]
+        yield (
+            "the method augmented, which has no in-context model",
+            [*unused, "supports.draft", "supports.veto"],
+        )
+    if not find_strategy(settings.strategy).needs_generator:
+        yield f"the strategy {settings.strategy}, which has no generator", ["generator."]
+    yield "the generator, whose batches are balanced by instruction", ["generator.group_by_length"]
+    yield from _in_bootstrap(settings)
+    yield from _in_supports(settings.strategy, settings.supports)
+    yield from _in_context(settings)
+
+
+def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
+    model = settings.bootstrap.model
+    unread = _unread(_BOOTSTRAP_READS, model.architecture, "bootstrap.model.")
+    hint = "; the architecture fast reads it (--system no-reader)" * (model.architecture == "reader")
+    of_fast = {"bootstrap.model." + name for name in _BOOTSTRAP_READS["fast"]}
+    for name in unread:
+        yield f"the bootstrap architecture {model.architecture}{hint * (name in of_fast)}", [name]
+    if "bootstrap.model.moving_frame" in unread or not model.moving_frame:
+        yield "a bootstrap with no moving frame", ["bootstrap.mirror_share"]
+
+
+def _in_supports(name: str, supports: SupportSettings) -> Iterator[Ignored]:
+    strategy, reason = find_strategy(name), f"the strategy {name}"
+    if not strategy.__module__.startswith("demogen."):
+        return  # another package's strategy is given all these settings, and may read any
+    if not issubclass(strategy, Retrieved):
+        yield reason, ["retrieval."]
+    elif strategy.method != "gandr":
+        yield reason, ["retrieval.query_weight"]
+    if name not in GENERATING:
+        yield reason, [f"supports.{setting}" for setting in _SAMPLING]
+    if not GENERATING.get(name):
+        yield reason, ["supports.ranking", *_unread(_RANKING_READS, "", "supports.")]
+    yield f"the ranking {supports.ranking}", _unread(_RANKING_READS, supports.ranking, "supports.")
+    yield (
+        f"the corruption {supports.corruption}",
+        _unread(_CORRUPTION_READS, supports.corruption, "supports."),
+    )
+
+
+def _in_context(settings: Settings) -> Iterator[Ignored]:
+    architecture = settings.icl.model.architecture
+    yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
+    if not settings.supports.draft:
+        yield "a run with no draft", ["supports.veto", "icl.spoil_share", "icl.hide_share"]
