@@ -150,15 +150,15 @@ def _continued(
     start: StartingPoint, options: RunOptions, facts: Facts, flags: Changes, saved: Plan | None
 ) -> tuple[str, Settings]:
     """The recipe and settings of `--init-from`. What the bundle records lies under the user's flags."""
-    inherited = start.settings()
-    recipe = recipe_of(options.preset, inherited)
+    asked = {**start.settings(), **SYSTEMS[flags.get("system", "demogen")], **flags}
+    recipe = recipe_of(options.preset, asked)
     if saved is None:
         system, strategy = (flags.get(name, start.names[name]) for name in ("system", "strategy"))
         settings = build_settings(options.preset, system, strategy, facts, recipe=recipe)
         settings = changed(settings, {} if "system" in flags else {"method": start.method})
     else:
         settings = _repeated(saved, options, facts, flags)[1]
-    settings = changed(settings, inherited, SYSTEMS[flags.get("system", "demogen")], flags)
+    settings = changed(settings, asked)
     start.require_fit(settings)  # ahead of other conflicts, which would only follow from this one
     return recipe, with_flags(settings, flags)
 
