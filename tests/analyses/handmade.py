@@ -48,6 +48,29 @@ def prediction(**changes):
     } | changes
 
 
+# What an answer says of itself, beside the fields of `prediction`.
+EXPLAINED = {
+    "familiar": False,
+    "confidence": 0.816,
+    "referent": STATE[1],
+    "warnings": ["2 things in the state match 'circle' equally well"],
+    "analogy": {
+        "squares": [{"supports": [0, 1, 2], "actions": GOLD}, {"supports": [3, 1, 2], "actions": ["stay"]}],
+        "votes": [{"actions": GOLD, "share": 0.8}, {"actions": ["stay"], "share": 0.2}],
+    },
+}
+REFUSED = {
+    "row": 0,
+    "instruction": "fly",
+    "state": STATE,
+    "actions": [],
+    "gold_actions": GOLD,
+    "supports": [],
+    "finished": False,
+    "error": "unknown word 'fly'",
+}
+
+
 def write_run(folder, splits=None, world="gscan", data_hash="a" * 64, **changes):
     splits = splits or {"test_h": [prediction()]}
     (folder / "predictions").mkdir(parents=True)
@@ -74,9 +97,9 @@ def write_run(folder, splits=None, world="gscan", data_hash="a" * 64, **changes)
 def _outcome(found):
     return {
         "correct": found["actions"] == found["gold_actions"],
-        "bootstrap_correct": found["draft"] == found["gold_actions"],
-        "answered_by_draft": found["answered_by"] == "draft",
-        "without_supports": not found["supports"],
+        "bootstrap_correct": found.get("draft") == found["gold_actions"],
+        "answered_by_draft": found.get("answered_by") == "draft",
+        "without_supports": not found["supports"] and not found.get("familiar"),
     }
 
 

@@ -265,3 +265,7 @@ def test_a_users_own_files_in_the_folder_are_never_written_over(run, tmp_path):
     status, _, message = run(tmp_path)
     assert (status, (tmp_path / "results.json").read_text()) == (1, "mine")
     assert "results.json is in the way" in message
+
+
+def test_a_runs_results_name_its_saved_bundle(finished):
+    assert results(finished)["bundle"] == DemoGenModel.from_pretrained(finished / "model").fingerprint()

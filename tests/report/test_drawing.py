@@ -5,7 +5,17 @@ import pytest
 from demogen.report.boards import BOARDS, GSCAN, Board, trace
 from demogen.report.drawing import draw, spell
 from modeling_demogen.records import clean_state
-from tests.analyses.handmade import ELSEWHERE, GOLD, STATE, agent, prediction, support, thing
+from tests.analyses.handmade import (
+    ELSEWHERE,
+    EXPLAINED,
+    GOLD,
+    REFUSED,
+    STATE,
+    agent,
+    prediction,
+    support,
+    thing,
+)
 
 TAGS = {"correct", "valid", "irrelevant", "wrong", "unanswerable"}
 
@@ -99,3 +109,36 @@ def test_a_paraphrase_is_judged_by_its_original_wording():
     original = prediction()["instruction"]
     query = prediction(instruction="give it a tug", original_instruction=original, gold_actions=None)
     assert tags(draw([query], GSCAN)) == ["correct", "wrong"]
+
+
+@pytest.mark.parametrize(("board", "state"), [(GSCAN, STATE), (Board(), None)])
+def test_an_answer_explains_itself_with_and_without_a_state(board, state):
+    query = prediction(**EXPLAINED | {"state": state, "referent": state and state[1]})
+    written = " | ".join(texts(draw([query], board))).replace("\N{MINUS SIGN}", "-")
+    assert "Unfamiliar instruction. Confidence 0.82." in written
+    assert ("Referent: shape circle, color red" in written) == bool(state)
+    assert "Answer, by analogy" in written
+    assert "80% | 20%" in written and f"The vote of 2 analogies | {spell(GOLD)} | stay" in written
+    assert (
+        "pull a green cylinder | + walk to a circle while spinning | - walk to a square | = stay" in written
+    )
+    assert all(part in written for part in ("4 + 2 - 3", "4. pull a green cylinder", *EXPLAINED["warnings"]))
+
+
+def test_the_referent_is_marked_on_the_grid_or_else_in_the_list():
+    def frames(svg):
+        return [rect for rect in parts(svg, "rect") if rect.get("class") == "referent"]
+
+    [frame] = frames(draw([prediction(referent=STATE[2])], GSCAN))
+    assert [int(float(frame.get(axis))) for axis in "yx"] == [2, 0]
+    assert not frames(draw([prediction(referent=None, familiar=None, analogy=None, confidence=None)], GSCAN))
+    state = [{"food": "egg"}, {"food": "Leek"}]
+    listed = texts(draw([prediction(state=state, referent=state[1])], Board()))
+    assert {"1: food egg", "2: food leek (the referent)"} <= set(listed)
+
+
+@pytest.mark.parametrize("state", [STATE, [{"row": -1}]])
+def test_a_refused_query_shows_the_cause_and_no_answer(state):
+    written = texts(draw([REFUSED | {"state": state}], GSCAN))
+    assert REFUSED["error"] in written
+    assert not any(text.startswith("Answer") for text in written)

@@ -6,9 +6,10 @@ import pytest
 
 from demogen.analyses.runs import find_runs
 from demogen.commands import report
+from demogen.evaluation.results import summarise
 from demogen.report.systems import compare
 from modeling_demogen import InputError
-from tests.analyses.handmade import prediction, support, write_run
+from tests.analyses.handmade import EXPLAINED, REFUSED, prediction, support, write_run
 
 pytest.importorskip("matplotlib")
 
@@ -130,3 +131,28 @@ def test_a_bad_results_file_is_named_and_no_page_is_written(tmp_path, page, cont
     with pytest.raises(InputError, match=rf"results\.json: {message}"):
         page(tmp_path)
     assert not (tmp_path / "report.html").exists()
+
+
+def test_doubts_and_a_breakdown_are_shown_though_skipped_supports_cannot_be_found(tmp_path, page, capsys):
+    queries = [prediction(**EXPLAINED), prediction(familiar=True, supports=[], answered_by="draft"), REFUSED]
+    outcomes = [
+        {"correct": True, "familiar": False, "warned": True, "confidence": 0.8, "group": "<i>"},
+        {"correct": True, "familiar": True, "warned": False, "confidence": 0.9, "group": "<i>"},
+        {"correct": False, "refused": True, "error": "no", "group": "b"},
+    ]
+    results = write_run(tmp_path / "run", {"test_h": queries}) / "results.json"
+    scores = {"splits": {"test_h": summarise(outcomes, by="case")}}
+    results.write_text(json.dumps(json.loads(results.read_text()) | scores))
+    written = page(tmp_path / "run")
+    assert "split familiar warned right if warned right if not test_h 1 1 1.000 1.000" in words(written)
+    assert "split by case examples demogen test_h <i> 2 1.000 test_h b 1 0.000" in words(written)
+    for part in ("1 refused", "The vote of 2 analogies", "No supports were needed", REFUSED["error"]):
+        assert part in words(written)
+    assert "Coverage of the query" not in written
+    assert "--list-supports" in capsys.readouterr().err
+
+
+def test_a_splits_name_in_a_results_file_leads_to_no_other_folder(tmp_path):
+    write_run(tmp_path / "run", {"../elsewhere": [prediction()]})
+    with pytest.raises(InputError, match="0 predictions for"):
+        find_runs(tmp_path / "run")[0].predictions("../elsewhere")

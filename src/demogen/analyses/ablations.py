@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 from demogen.analyses.descriptions import description, read_loosely
 from demogen.analyses.findings import Measures, NoMeaningError
 from demogen.analyses.runs import SavedRun, is_correct
-from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
-from demogen.loading import load_bundle
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE
-from modeling_demogen.records import InputError, Record
+from modeling_demogen.records import Record
 
 # As `DemoGenModel.answer`: (queries, each one's supports) -> predictions.
 Answerer = Callable[[Sequence[Record], Sequence[Sequence[Record]]], list[Record]]
@@ -18,16 +16,19 @@ PARTS = ("object", "verb", "adverb")
 
 def load_answerer(run: SavedRun, without_draft: bool) -> tuple[Answerer, bool]:
     """The run's own bundle, and whether it will see the bootstrap's draft."""
-    if not (run.path / "model").is_dir():
-        raise InputError(f"{run.path}: it has scores but no model; give the run's whole folder")
-    bundle = load_bundle(str(run.path))
+    bundle = run.load_bundle()
     if bundle.icl is None:
         raise NoMeaningError("this analysis has no meaning here: the system has no in-context model")
-    if weights_fingerprint(bundle) != run.results.get("model"):
-        raise InputError(f"{run.path}: its model is not the one that made its results")
     if without_draft:
         bundle.config.support_settings = bundle.config.support_settings | {"draft": False}
-    return bundle.answer, bundle.support_settings.draft
+
+    def answer(queries: Sequence[Record], supports: Sequence[Sequence[Record]]) -> list[Record]:
+        # These queries were answered once, so any unknown word in them was allowed.
+        return bundle.answer_parsed(
+            [bundle.parse(each, allow_unknown_words=True) for each in queries], supports
+        )
+
+    return answer, bundle.support_settings.draft
 
 
 def removal(queries: Sequence[Record], answer: Answerer) -> Measures:
@@ -37,7 +38,8 @@ def removal(queries: Sequence[Record], answer: Answerer) -> Measures:
         "queries": len(queries),
         "supports": sum(map(len, kept["all"])),
         **{name: _success(queries, supports, answer) for name, supports in kept.items()},
-        "bootstrap_alone": sum(query["draft"] == query["gold_actions"] for query in queries) / len(queries),
+        "bootstrap_alone": sum(query.get("draft") == query["gold_actions"] for query in queries)
+        / len(queries),
         "mean_supports_left": {name: sum(map(len, found)) / len(queries) for name, found in kept.items()},
         "queries_left_empty": {name: sum(not each for each in found) for name, found in kept.items()},
     }
@@ -68,10 +70,11 @@ def counts_up_to(most: int) -> list[int]:
 
 
 def _success(queries: Sequence[Record], supports: Sequence[Sequence[Record]], answer: Answerer) -> float:
-    correct = 0
-    for start in range(0, len(queries), QUERIES_AT_ONCE):
-        part = slice(start, start + QUERIES_AT_ONCE)
-        unlabelled = [{name: query[name] for name in ("instruction", "state")} for query in queries[part]]
-        for prediction, query in zip(answer(unlabelled, supports[part]), queries[part], strict=True):
-            correct += is_correct(prediction, query["gold_actions"])
+    """A query that scoring refused stays wrong."""
+    correct, places = 0, [place for place, query in enumerate(queries) if "error" not in query]
+    for start in range(0, len(places), QUERIES_AT_ONCE):
+        part = places[start : start + QUERIES_AT_ONCE]
+        unlabelled = [{name: queries[place][name] for name in ("instruction", "state")} for place in part]
+        for place, prediction in zip(part, answer(unlabelled, [supports[i] for i in part]), strict=True):
+            correct += is_correct(prediction, queries[place]["gold_actions"])
     return correct / len(queries)

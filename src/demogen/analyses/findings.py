@@ -93,7 +93,7 @@ def save_finding(finding: Finding, run: SavedRun) -> None:
 
 
 def saved_finding(analysis: str, run: SavedRun) -> Finding | None:
-    """The finding saved in a run's folder, unless it was made from other weights or other data."""
+    """The finding saved in a run's folder, unless it was made from another bundle or other data."""
     path = run.path / "analyses" / f"{analysis}.json"
     if not path.is_file():
         return None
@@ -105,6 +105,7 @@ def saved_finding(analysis: str, run: SavedRun) -> Finding | None:
         is_current = (
             source["data"]["content_hash"] == run.results["data"]["content_hash"]
             and source.get("model", model) == model
+            and source.get("bundle") in (None, run.results.get("bundle"))
         )
         is_sound = finding["analysis"] == analysis and finding["splits"].keys() and "options" in finding
     except (AttributeError, KeyError, TypeError):

@@ -1,7 +1,7 @@
-"""Finished runs, read back: a run folder, a folder of them, or a bare results file."""
+"""Finished runs, read back: a run folder, what `evaluate --out` kept, a folder of those, or bare results."""
 
-import glob
 import json
+import re
 import sys
 import zlib
 from dataclasses import dataclass
@@ -11,13 +11,22 @@ from typing import Any
 import numpy as np
 
 from demogen.datasets_scripts.runtime.files import read_json
+from demogen.datasets_scripts.runtime.processes import progress
+from demogen.datasets_scripts.runtime.stamps import STAMP, weights_fingerprint
 from demogen.evaluation.results import FORMAT_VERSION
+from demogen.loading import load_bundle
+from modeling_demogen import DemoGenModel
+from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE
 from modeling_demogen.records import InputError, Record
 
 RESULTS = "results.json"
 
 _DEPTH = 3  # reaches runs/SYSTEM/seed-N from the folder above runs/
 _PREDICTION_KEYS = {"instruction", "state", "actions", "gold_actions", "finished"}
+
+
+class SkippedSupportsError(InputError):
+    """Scoring skipped the supports of familiar queries, and they cannot be found now."""
 
 
 @dataclass(frozen=True)
@@ -35,24 +44,64 @@ class SavedRun:
 
     @property
     def has_predictions(self) -> bool:
-        return (self.path / "predictions").is_dir()
+        return self._predictions.is_dir()
+
+    @property
+    def _predictions(self) -> Path:
+        """A run keeps them in a subfolder, and `evaluate --out` beside its results."""
+        inner = self.path / "predictions"
+        return self.path if (self.path / STAMP).is_file() and not inner.is_dir() else inner
 
     @property
     def labels(self) -> dict[str, Any]:
         """What any figure drawn from this run must carry."""
-        names = ("system", "oracle", "leaks", "seed", "model", "data")
+        names = ("system", "oracle", "leaks", "seed", "model", "bundle", "data")
         return {"path": str(self.path)} | {name: self.results.get(name) for name in names}
 
+    def load_bundle(self) -> DemoGenModel:
+        """The run's own bundle, if it is still the one that was scored."""
+        if not (self.path / "model").is_dir():
+            raise InputError(f"{self.path}: it has scores but no model; give the run's whole folder")
+        bundle = load_bundle(str(self.path))
+        # Release 0.1 recorded only the weights.
+        found = bundle.fingerprint() if "bundle" in self.results else weights_fingerprint(bundle)
+        if found != self.results.get("bundle", self.results.get("model")):
+            raise InputError(f"{self.path}: its model is not the one that made its results")
+        return bundle
+
     def queries(self, split: str, limit: int | None = None, seed: int = 0) -> list[Record]:
-        """Up to `limit` random predictions, each with its `supports` and whether it is `correct`."""
-        folder = self.path / "predictions"
+        """As `predictions`, but with the supports that scoring skipped, which the bundle finds now."""
+        found = self.predictions(split, limit, seed)
+        skipped = [query for query in found if query.get("familiar") and not query["supports"]]
+        if not skipped or self.results.get("lists_supports"):
+            return found
+        bundle = self.load_bundle() if (self.path / "model").is_dir() else None
+        if bundle is None or bundle.processor.reads_pictures:  # a prediction keeps no picture
+            raise SkippedSupportsError(
+                f"{self.path}: its familiar queries were scored without supports; "
+                "give a folder from `demogen evaluate --list-supports --out DIR`"
+            )
+        with progress("supports", total=len(skipped), unit="query", delay=2) as bar:
+            for start in range(0, len(skipped), QUERIES_AT_ONCE):
+                part = skipped[start : start + QUERIES_AT_ONCE]
+                answers = bundle.predict(part, allow_unknown_words=True)
+                for query, answer in zip(part, answers, strict=True):
+                    query["supports"] = answer["supports"]
+                bar.update(len(part))
+        return found
+
+    def predictions(self, split: str, limit: int | None = None, seed: int = 0) -> list[Record]:
+        """Up to `limit` random predictions as they were saved, each with whether it is `correct`."""
+        folder = self._predictions
         if not self.has_predictions:
             raise InputError(f"{self.path}: it has scores but no predictions; give the run's whole folder")
         examples = self.results["splits"][split]["examples"]
         random = np.random.default_rng([seed % 2**64, zlib.crc32(split.encode())])
         wanted = set(random.permutation(examples)[:limit].tolist())
         found, count = [], 0
-        for path in sorted(folder.glob(f"{glob.escape(split)}-[0-9]*.jsonl")):
+        # A split's name comes from a file, so it picks among names and makes no path.
+        is_part = re.compile(rf"{re.escape(split)}-[0-9]+\.jsonl").fullmatch
+        for path in sorted(path for path in folder.iterdir() if is_part(path.name)):
             with path.open("rb") as lines:
                 for number, line in enumerate(lines, 1):
                     if count in wanted:
@@ -61,8 +110,10 @@ class SavedRun:
         if count != examples:
             raise InputError(
                 f"{folder}: {count} predictions for {split}, but {RESULTS} scored {examples}; "
-                "delete this folder and repeat the run's command"
+                "delete its damaged files and repeat the command that made them"
             )
+        if self.results.get("strict"):
+            return [query | {"correct": False} if query.get("warnings") else query for query in found]
         return found
 
 

@@ -122,9 +122,12 @@ def count(
 
     def analyse(source: Source) -> Finding:
         answer, draft = ablations.load_answerer(_as_run(source), without_draft)
-        most = max(_measured(source, options, _most_supports).values(), key=lambda each: each["supports"])
+        read = cache(source.queries)  # finding skipped supports is slow
+        most = max(
+            _measured(source, options, _most_supports, read).values(), key=lambda each: each["supports"]
+        )
         counts = ablations.counts_up_to(most["supports"])
-        splits = _measured(source, options, partial(ablations.by_count, answer=answer, counts=counts))
+        splits = _measured(source, options, partial(ablations.by_count, answer=answer, counts=counts), read)
         note = f"Exact match with at most this many of the best supports. {_draft_note(draft)}"
         return make_finding("count", source.labels, options.sample | {"draft": draft}, splits, note)
 
@@ -230,14 +233,17 @@ def _by_rules(
 
 
 def _measured(
-    source: Source, options: Options, measure: Callable[[list[Record]], Measures]
+    source: Source,
+    options: Options,
+    measure: Callable[[list[Record]], Measures],
+    read: Callable[[str, int | None, int], list[Record]] | None = None,
 ) -> dict[str, Measures]:
     with located(source.labels["path"]):
         chosen = options.chosen(source.splits)
     splits = {}
     with progress("analysis", total=len(chosen), unit="split", delay=2) as bar:
         for split in chosen:
-            splits[split] = measure(source.queries(split, options.limit, options.seed))
+            splits[split] = measure((read or source.queries)(split, options.limit, options.seed))
             bar.update()
     require_supports(splits)
     return splits

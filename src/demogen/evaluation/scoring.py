@@ -80,6 +80,7 @@ def evaluate(
         "priors": priors(bundle),
         **({"rules": [rule.describe() for rule in bundle.rules]} if bundle.rules else {}),
         **({"strict": True} if strict else {}),
+        **({"lists_supports": True} if list_supports else {}),
         "seed": bundle.config.seed,
         "sample": {"limit": limit, "seed": seed},
         "model": weights,

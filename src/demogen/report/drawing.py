@@ -3,6 +3,7 @@
 import itertools
 import unicodedata
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,20 +11,23 @@ from markupsafe import Markup
 
 from demogen.analyses.descriptions import cell, verdict
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, World, grid, wording
-from demogen.report.boards import Board, is_placed
+from demogen.report.boards import Board, cell_of, is_placed
 from demogen.report.scene import describe, scene
 from demogen.report.templates import render
-from modeling_demogen.records import Entity, Record, clean_instruction, clean_state
+from modeling_demogen.records import Entity, InputError, Record, clean_entity, clean_instruction, clean_state
 
 WIDTH = 900
 MOST_SUPPORTS = 16
 MOST_ENTITIES = 24
+MOST_SQUARES = 4
+MOST_VOTES = 4
 
 _MARGIN, _GRID, _SMALL_GRID, _GAP, _TAG = 20, 264, 72, 24, 100
 # For each style: a line's height, and a generous width for one character. SVG wraps no text by itself.
 _STYLES = {"title": (24, 11.0), "text": (18, 7.6), "code": (16, 7.25), "note": (17, 6.8)}
 _MOST_LINES = 8
 _LONGEST_BLOCK = 8
+_MINUS = "\N{MINUS SIGN}"
 
 
 @dataclass
@@ -43,6 +47,12 @@ class _Card:
 
     def tag(self, text: str, colour: str, x: float) -> None:
         self.tags.append({"x": x, "y": self.y, "text": text, "colour": colour})
+
+    def row(self, tag: str, colour: str, text: str, style: str, x: float) -> None:
+        self.tag(tag, colour, x)
+        self.y += 2
+        self.write(text, style, x + _TAG)
+        self.y += 6
 
     def place(self, shapes: dict[str, Any], x: float, size: float) -> float:
         """Put a grid's corner at (x, y), and return its bottom."""
@@ -66,8 +76,14 @@ def draw(predictions: Sequence[Record], board: Board, caption: str = "") -> Mark
 
 
 def _card(prediction: Record, board: Board, caption: str) -> _Card:
-    state = clean_state(prediction.get("state"))
-    query = prediction | {"instruction": clean_instruction(prediction["instruction"]), "state": state}
+    state, instruction = [], ""
+    with suppress(InputError) if "error" in prediction else nullcontext():  # it may be why it was refused
+        instruction, state = (
+            clean_instruction(prediction["instruction"]),
+            clean_state(prediction.get("state")),
+        )
+    referent = prediction.get("referent") and clean_entity(prediction["referent"])
+    query = prediction | {"instruction": instruction, "state": state, "referent": referent}
     card = _Card()
     card.write(prediction["instruction"], "title", _MARGIN)
     card.write(caption, "note", _MARGIN)
@@ -75,8 +91,14 @@ def _card(prediction: Record, board: Board, caption: str) -> _Card:
     _state(card, query, board)
     bottom, card.y = card.y, top
     x = _MARGIN + (_GRID + _GAP if state else 0)
-    _answers(card, query, board, x)
-    _supports(card, query, board, x)
+    if "error" in query:
+        card.row("refused", "wrong", query["error"], "text", x)
+        card.write(f"Expected: {spell(query['gold_actions'])}", "code", x + _TAG)
+    else:
+        _doubts(card, query, x)
+        _answers(card, query, board, x)
+        _analogy(card, query, x)
+        _supports(card, query, board, x)
     card.y = max(card.y, bottom)
     return card
 
@@ -85,9 +107,12 @@ def _state(card: _Card, query: Record, board: Board) -> None:
     state, right = query["state"], _MARGIN + _GRID
     shapes = scene(state, query["actions"], board)
     if shapes is not None:
-        target = _target(query, board)
-        card.y = card.place(shapes | {"target": target}, _MARGIN, _GRID) + 8
+        target, referent = _target(query, board), query["referent"]
+        marked = cell_of(referent) if referent and is_placed(referent) else None
+        card.y = card.place(shapes | {"target": target, "referent": marked}, _MARGIN, _GRID) + 8
         key = ["Triangle: the agent.", *["Shaded cell: the target."] * bool(target)]
+        if marked:
+            key.append("Pink frame: the model's referent.")
         if shapes["boxes"]:
             key.append("Outlines: boxes.")
         if shapes["walked"]:
@@ -98,7 +123,8 @@ def _state(card: _Card, query: Record, board: Board) -> None:
             card.write(line, "note", _MARGIN, right)
     if not board.world:
         for number, entity in enumerate(state[:MOST_ENTITIES], int(shapes is None)):
-            card.write(f"{number or 'Agent'}: {describe(entity) or '-'}", "note", _MARGIN, right)
+            mark = " (the referent)" * (entity == query["referent"])
+            card.write(f"{number or 'Agent'}: {describe(entity) or '-'}{mark}", "note", _MARGIN, right)
         if len(state) > MOST_ENTITIES:
             card.write(f"and {len(state) - MOST_ENTITIES} more", "note", _MARGIN, right)
 
@@ -122,6 +148,23 @@ def _target(query: Record, board: Board) -> grid.Cell | None:
     return None if target is None else cell(target)
 
 
+def _doubts(card: _Card, query: Record, x: float) -> None:
+    facts = []
+    if query.get("familiar") is not None:
+        facts.append("Familiar instruction." if query["familiar"] else "Unfamiliar instruction.")
+    if query.get("confidence") is not None:
+        facts.append(f"Confidence {query['confidence']:.2f}.")
+    if query["referent"]:
+        facts.append(
+            f"Referent: {', '.join(f'{name} {value}' for name, value in query['referent'].items())}."
+        )
+    if facts:
+        card.write(" ".join(facts), "note", x)
+        card.y += 8
+    for warning in query.get("warnings") or ():
+        card.row("warning", "irrelevant", warning, "text", x)
+
+
 def _answers(card: _Card, query: Record, board: Board, x: float) -> None:
     expected = query.get("gold_actions")
     if expected is None and (world := _rules(query["state"], board)):
@@ -136,8 +179,9 @@ def _answers(card: _Card, query: Record, board: Board, x: float) -> None:
         card.write(spell(actions), "code", indent)
         card.y += 8
 
-    is_draft, is_finished = query.get("answered_by") != "icl", query["finished"]
-    name = "Answer, from the bootstrap" if is_draft else "Answer, composed from the supports"
+    is_draft, is_finished = query.get("answered_by", "draft") == "draft", query["finished"]
+    composed = "Answer, by analogy" if query.get("analogy") else "Answer, composed from the supports"
+    name = "Answer, from the bootstrap" if is_draft else composed
     row(name + ", unfinished" * (not is_finished), query["actions"], is_finished=is_finished)
     if query.get("draft") not in (None, query["actions"]):
         row("The bootstrap alone", query["draft"])
@@ -145,12 +189,41 @@ def _answers(card: _Card, query: Record, board: Board, x: float) -> None:
         row("Expected", expected, is_judged=False)
 
 
+def _analogy(card: _Card, query: Record, x: float) -> None:
+    """Supports are named by their numbers, from 1, and by their instructions, since not all are listed."""
+    if not query.get("analogy"):
+        return
+    votes, squares = query["analogy"]["votes"], query["analogy"]["squares"]
+    card.y += 4
+    card.write(f"The vote of {len(squares)} {'analogy' if len(squares) == 1 else 'analogies'}", "note", x)
+    card.y += 6
+    for vote in votes[:MOST_VOTES]:
+        card.row(f"{vote['share']:.0%}", "vote", spell(vote["actions"]), "code", x)
+    if len(votes) > MOST_VOTES:
+        card.write(f"and {len(votes) - MOST_VOTES} more", "note", x)
+    card.y += 4
+    card.write(
+        "Each analogy: two supports one change from the query, less the one with both changes", "note", x
+    )
+    card.y += 6
+    for square in squares[:MOST_SQUARES]:
+        first, second, far = (index + 1 for index in square["supports"])
+        card.tag(f"{first} + {second} {_MINUS} {far}", "unanswerable", x)
+        for sign, index in zip(("", "+ ", f"{_MINUS} "), square["supports"], strict=True):
+            card.write(sign + query["supports"][index]["instruction"], "text", x + _TAG)
+        card.write(f"= {spell(square['actions'])}", "code", x + _TAG)
+        card.y += 8
+    if len(squares) > MOST_SQUARES:
+        card.write(f"and {len(squares) - MOST_SQUARES} more", "note", x)
+
+
 def _supports(card: _Card, query: Record, board: Board, x: float) -> None:
     supports = query.get("supports") or []
     card.y += 4
-    card.write("Supports, best first" if supports else "No supports", "note", x)
+    none = "No supports were needed" if query.get("familiar") else "No supports"
+    card.write("Supports, best first" if supports else none, "note", x)
     card.y += 6
-    for support in supports[:MOST_SUPPORTS]:
+    for number, support in enumerate(supports[:MOST_SUPPORTS], 1):
         state = query["state"] if support.get("state") is None else clean_state(support["state"])
         is_elsewhere = state != query["state"]
         indent, right, bottom = x, WIDTH - _MARGIN, card.y
@@ -167,7 +240,8 @@ def _supports(card: _Card, query: Record, board: Board, x: float) -> None:
         if shapes is not None:
             bottom = card.place(shapes, right - _SMALL_GRID, _SMALL_GRID)
             right -= _SMALL_GRID + 8
-        card.write(support["instruction"], "text", indent, right)
+        label = f"{number}. " if query.get("analogy") else ""
+        card.write(label + support["instruction"], "text", indent, right)
         card.write(spell(support["actions"]), "code", indent, right)
         if is_elsewhere and not board.world:
             card.write(f"In another state: {'; '.join(map(describe, state))}", "note", indent, right)

@@ -9,9 +9,10 @@ from markupsafe import Markup
 
 from demogen.analyses.ablations import PARTS
 from demogen.analyses.findings import Finding, Measures, saved_finding
+from demogen.analyses.runs import SkippedSupportsError
 from demogen.analyses.support_quality import CRITERIA, coverage, validity
 from demogen.analyses.targets import PATTERNS
-from demogen.datasets_scripts.runtime.processes import progress
+from demogen.datasets_scripts.runtime.processes import progress, say
 from demogen.evaluation import paper_figures
 from demogen.report.plots import Dots, Line, dot_plot, heat_map, line_plot
 from demogen.report.systems import Comparison, System
@@ -88,7 +89,11 @@ def _support_quality(comparison: Comparison, limit: int | None, seed: int) -> It
     with progress("analyses", total=len(runs), unit="run", delay=2) as bar:
         for system, run in runs:
             for split in run.splits:
-                queries = run.queries(split, limit, seed)
+                try:
+                    queries = run.queries(split, limit, seed)
+                except SkippedSupportsError as error:
+                    say(f"note: the supports of {split} are not analysed: {error}")
+                    continue
                 if any(query["supports"] for query in queries):
                     found[split][system.plot_label].append(coverage(queries) | validity(queries))
             bar.update()

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from demogen import __version__
 from demogen.analyses.runs import SavedRun
+from demogen.evaluation.results import doubt_cells, part_cells
 from demogen.loading import load_bundle
 from demogen.report import figures
 from demogen.report.boards import GSCAN, Board, inferred_board
@@ -27,9 +28,12 @@ def report_page(runs: Sequence[SavedRun], examples: int, limit: int | None, seed
 
 
 def _section(comparison: Comparison, examples: int, limit: int | None, seed: int) -> dict[str, Any]:
+    results = [(system, [run.results for run in system.runs]) for system in comparison.systems]
     return {
         "comparison": comparison,
         "score_plot": figures.score_plot(comparison),
+        "doubts": [(system, table) for system, runs in results if (table := doubt_cells(runs))],
+        "parts": [(system, table) for system, runs in results for table in part_cells(runs)],
         "curves": list(figures.learning_curves(comparison)),
         "analyses": figures.analyses(comparison, limit, seed),
         "examples": [
@@ -70,7 +74,7 @@ def _failures_first(run: SavedRun, count: int, seed: int) -> list[tuple[str, Rec
     found: dict[bool, list[list[tuple[str, Record]]]] = {False: [], True: []}
     for split in splits:
         # The order of a split's rows is far from random, so its first failures are no fair sample.
-        queries = run.queries(split, _SEARCHED, seed)
+        queries = run.predictions(split, _SEARCHED, seed)
         random.Random(seed).shuffle(queries)
         for is_correct, lists in found.items():
             lists.append([(split, query) for query in queries if query["correct"] == is_correct][:count])

@@ -54,11 +54,13 @@ class System:
     @property
     def is_baseline(self) -> bool:
         """Whether the bootstrap is the whole system or no part of it, and so has no figures of its own."""
-        if self.language_model:
+        if self.language_model or self.results.get("strategy") == "none":
             return True
         scores = [scores for run in self.runs for scores in run.results["splits"].values()]
         return all(
-            each.get("without_supports") == each["examples"] == each.get("answered_by_draft")
+            each.get("without_supports")
+            == each["examples"] - each.get("refused", 0)
+            == each.get("answered_by_draft")
             for each in scores
         )
 
@@ -113,6 +115,8 @@ def _distinct(runs: Sequence[SavedRun]) -> list[SavedRun]:
 
 def _conditions(run: SavedRun) -> dict[str, Any]:
     shared = {name: run.results[name] for name in ("system", "oracle", "leaks", "priors")}
+    if run.results.get("strict"):
+        shared["strict"] = True
     return dict(_flatten(run.results.get("settings") or {})) | shared
 
 
