@@ -9,6 +9,7 @@ from demogen.datasets_scripts.worlds import find_world
 from demogen.evaluation.results import wilson_interval
 from demogen.exact_match import ExactMatch
 from demogen.loading import load_bundle
+from tests.comparing import assert_same_records
 from tests.helpers import TRAINED_BUNDLE, demogen, python
 from tests.reference import reference_file
 
@@ -40,8 +41,7 @@ def test_one_line_for_each_query_in_order(capsys, tmp_path, small_gscan):
     answers = [json.loads(line) for line in printed.splitlines()]
     assert status == 0
     assert [answer["id"] for answer in answers] == [row["id"] for row in rows]
-    bundle = load_bundle(TRAINED_BUNDLE)
-    assert [answer["actions"] for answer in answers] == [bundle.predict(row)["actions"] for row in rows]
+    assert_same_records(answers, load_bundle(TRAINED_BUNDLE).predict(rows))
 
 
 @pytest.mark.parametrize(

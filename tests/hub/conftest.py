@@ -23,6 +23,7 @@ from modeling_demogen import (
     InContextModel,
     SupportSettings,
 )
+from modeling_demogen.episodes import END
 from tests.hub.stand_in import StandInHub
 
 
@@ -115,11 +116,13 @@ def make_bundle(processor, data):
         rows = data.rows("train", 16, columns=["instruction", "state", "actions"])
         batch = processor([row | {"actions": row["actions"][-2:]} for row in rows])
         optimizer = torch.optim.Adam(bundle.bootstrap.parameters(), lr=0.03)
-        for _ in range(20):
+        for step in range(1, 201):
             bundle.bootstrap(**batch).loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-        return bundle
+            if step % 20 == 0 and all(END in tokens for tokens in bundle.bootstrap.generate(**batch)):
+                return bundle
+        pytest.fail("the bootstrap did not learn to end its answers")
 
     return lambda **options: copy.deepcopy(make(**options))
 

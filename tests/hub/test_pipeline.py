@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ import pytest
 from transformers import pipeline
 
 from modeling_demogen import DemoGenModel, DemoGenPipeline, InputError
+from tests.comparing import assert_same_records
 
 
 def test_a_stranger_without_the_package_gets_the_records_of_predict(hub, demogen, saved, queries, tmp_path):
@@ -21,16 +21,17 @@ def test_a_stranger_without_the_package_gets_the_records_of_predict(hub, demogen
 
     stranger = subprocess.run(
         [sys.executable, Path(__file__).with_name("stranger.py"), saved, "me/bundle", "queries.jsonl"],
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
     assert stranger.returncode == 0, stranger.stderr
     got = json.loads(stranger.stdout)
-    assert got["answers"] == dict.fromkeys(["folder", "hub", "from-model", "stranger/copy"], expected)
+    assert got["answers"].keys() == {"folder", "hub", "from-model", "stranger/copy"}
+    for answers in got["answers"].values():
+        assert_same_records(answers, expected)
     assert got["drafts"] == [record["draft"] for record in expected]
-    assert got["one"] == DemoGenModel.from_pretrained(saved).predict(queries[0])
+    assert_same_records([got["one"]], [DemoGenModel.from_pretrained(saved).predict(queries[0])])
     assert not [name for name, text in hub.files("stranger/copy").items() if bytes(tmp_path) in text]
 
 
@@ -40,7 +41,7 @@ def test_with_the_package_the_folders_code_is_not_needed(bundle, saved, queries)
     for trust in (None, True):
         answer = pipeline("demogen", model=str(saved), trust_remote_code=trust, device="cpu")
         assert type(answer) is DemoGenPipeline
-        assert answer(queries) == bundle.predict(queries)
+        assert_same_records(answer(queries), bundle.predict(queries))
 
 
 def test_the_shape_of_the_answer_follows_the_input(bundle, queries):

@@ -10,6 +10,7 @@ from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from demogen.datasets_scripts.storage import open_dataset, read_manifest
 from modeling_demogen import DemoGenError, DemoGenModel, InputError
+from tests.comparing import assert_same_records
 from tests.hub.stand_in import Handler, Refusal
 
 LOAD_DATASETS = """
@@ -24,7 +25,7 @@ print(json.dumps([{split: [len(rows), rows[0]] for split, rows in data.items()} 
 
 def test_every_model_and_the_processor_come_back(hub, bundle, queries):
     bundle.save_pretrained("local", push_to_hub=True, repo_id="me/bundle")
-    assert AutoModel.from_pretrained("me/bundle").predict(queries) == bundle.predict(queries)
+    assert_same_records(AutoModel.from_pretrained("me/bundle").predict(queries), bundle.predict(queries))
     for name, part in bundle.named_children():
         pushes = [part.push_to_hub, bundle.processor.push_to_hub]
         for push in reversed(pushes) if name == "icl" else pushes:

@@ -37,7 +37,7 @@ def test_a_limit_tuned_on_a_part_is_saved(bundle, tmp_path):
 
 
 def test_a_baseline_answers_with_its_bootstrap(make_bundle, queries, tmp_path):
-    baseline = make_bundle(generator=False, icl=False, strategy="none")
+    baseline = make_bundle(generator=False, icl=False, strategy="none").double()  # no near ties
     baseline.save_pretrained(tmp_path)
     loaded = DemoGenModel.from_pretrained(tmp_path)
     records = loaded.predict(queries)

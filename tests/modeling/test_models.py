@@ -52,10 +52,10 @@ def test_beam_search_is_the_same_with_and_without_a_cache(model, episodes):
 
 @torch.no_grad()
 def test_batched_equals_single(model, episodes):
-    batched = model(**collate(episodes)).logits
+    batched = model.double()(**collate(episodes)).logits
     for row, episode in zip(batched, episodes, strict=True):
         single = model(**collate([episode])).logits[0]
-        torch.testing.assert_close(row[: len(single)], single, atol=2e-3, rtol=1e-4)
+        torch.testing.assert_close(row[: len(single)], single, atol=1e-4, rtol=1e-4)
 
 
 def test_teacher_forced_exact_match_equals_greedy_exact_match(model, episodes):
@@ -71,7 +71,7 @@ def test_teacher_forced_exact_match_equals_greedy_exact_match(model, episodes):
 def test_training_loss_is_the_cross_entropy_of_the_logits_and_reaches_the_encoder(model, episodes):
     if getattr(model.config, "architecture", None) == "reader":
         pytest.skip("the reader has a loss of its own, which test_reader.py checks")
-    expected = model(**collate(episodes)).loss
+    expected = model.double()(**collate(episodes)).loss
     loss = model.train()(**collate(episodes)).loss
     loss.backward()
 
@@ -111,13 +111,13 @@ def test_works_without_a_state(named):
 
 @pytest.mark.gpu
 def test_a_gpu_gives_the_answers_of_a_cpu(model, episodes):
-    expected = solve(model, episodes)
+    expected = solve(model.double(), episodes)
     assert solve(model.cuda(), episodes) == expected
 
 
 def test_a_new_process_loads_the_same_weights_buffers_and_logits(tmp_path, small_gscan, gscan_processor):
     for number, (kind, settings) in enumerate(MODELS.values()):
-        model = random_model(kind, gscan_processor, **settings)
+        model = random_model(kind, gscan_processor, **settings).double()
         batch = collate(make_episodes(kind, small_gscan, gscan_processor))
         model.save_pretrained(tmp_path / str(number))
         expected = {**dict(model.named_buffers()), "logits": model(**batch).logits.detach()}
@@ -130,7 +130,7 @@ def test_a_new_process_loads_the_same_weights_buffers_and_logits(tmp_path, small
         for path in sys.argv[1:]:
             model = AutoModelForSeq2SeqLM.from_pretrained(path)
             found = {**dict(model.named_buffers()), "logits": model(**load_file(path + ".in")).logits}
-            torch.testing.assert_close(found, load_file(path + ".out"))
+            torch.testing.assert_close(found, load_file(path + ".out"), atol=1e-4, rtol=1e-4)
             print("same")
     """
     assert python("-c", script, *(tmp_path / str(i) for i in range(len(MODELS)))).split() == ["same"] * len(

@@ -8,6 +8,7 @@ from demogen.datasets_scripts.storage import open_dataset
 from demogen.datasets_scripts.strategies import find_strategy, strategy_names
 from demogen.recipe.systems import SYSTEMS
 from modeling_demogen import DemoGenModel
+from tests.comparing import assert_same_records
 from tests.helpers import BRIEF, demogen
 
 
@@ -187,7 +188,7 @@ def test_every_strategy_runs_with_both_architectures(
     if not kind.oracle:
         saved = json.loads((tmp_path / "predictions" / "test_a-00000.jsonl").read_text())
         answer = bundle.predict({"instruction": saved["instruction"], "state": saved["state"]})
-        assert answer.items() <= saved.items()
+        assert_same_records([{key: saved[key] for key in answer}], [answer])
 
 
 @pytest.mark.parametrize(

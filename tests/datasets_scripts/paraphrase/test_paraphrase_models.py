@@ -229,6 +229,7 @@ def test_a_local_model_is_greedy_and_is_not_loaded_for_cached_replies(tmp_path, 
     torch.manual_seed(0)
     sizes = {"n_positions": 8, "n_embd": 8, "n_layer": 1, "n_head": 1}
     model = GPT2LMHeadModel(GPT2Config(vocab_size=4, bos_token_id=None, eos_token_id=None, **sizes)).eval()
+    model.double()  # so that the cache settles no near tie
     for part in (tokenizer, model):
         part.save_pretrained(tmp_path / "model")
     begun = "" if chat_template else "1."

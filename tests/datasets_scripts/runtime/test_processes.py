@@ -10,6 +10,7 @@ from accelerate.commands.config.config_args import load_config_from_file
 from safetensors.torch import load_file
 
 from demogen.datasets_scripts.storage import open_dataset
+from modeling_demogen import DemoGenModel
 from tests.comparing import assert_same_records
 from tests.helpers import BRIEF, TRAINED_BUNDLE, demogen, python
 from tests.reference import ROOT
@@ -50,9 +51,19 @@ def launch(*arguments, **environment):
     return python("-m", "accelerate.commands.launch", *options, *arguments, **environment)
 
 
-def commands(data, out):
+@pytest.fixture(scope="module")
+def exact(tmp_path_factory):
+    """The trained bundle in float64, where the rounding of another batch cannot reorder near ties."""
+    folder, bundle = tmp_path_factory.mktemp("exact"), DemoGenModel.from_pretrained(TRAINED_BUNDLE)
+    del bundle.config.results
+    bundle.double().save_pretrained(folder)
+    return folder
+
+
+def commands(data, bundle, out):
     run = [*BRIEF, "--data", data, "--out", out / "run", "--bootstrap.optimizer", "adamw"]
-    scored = ["evaluate", TRAINED_BUNDLE, "--data", data, "--splits", "test_d"]
+    run += ["--system", "no-reader"]  # the reader draws noise for each pass, so its losses follow the split
+    scored = ["evaluate", bundle, "--data", data, "--splits", "test_d"]
     return [
         ["train", "bootstrap", *run],
         ["train", "generator", *run],
@@ -62,7 +73,7 @@ def commands(data, out):
             "supports",
             "demogen",
             "--model",
-            TRAINED_BUNDLE,
+            bundle,
             "--data",
             data,
             "--splits",
@@ -78,14 +89,14 @@ def commands(data, out):
 
 
 @pytest.fixture(scope="module")
-def two(tmp_path_factory, small_gscan):
+def two(tmp_path_factory, small_gscan, exact):
     out = tmp_path_factory.mktemp("two")
     (out / "driver.py").write_text(DRIVER)
     launched = [
         [ROOT / "train" / f"{command[1]}.py", *command[2:], "--gradient-accumulation", 2]
         if command[0] == "train"
         else command
-        for command in commands(small_gscan.folder, out)
+        for command in commands(small_gscan.folder, exact, out)
     ]
     printed = launch(
         out / "driver.py", json.dumps([list(map(str, command)) for command in launched]), **ON_TWO_CPUS
@@ -99,9 +110,9 @@ def one_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def one(one_folder, capsys, small_gscan):
+def one(one_folder, capsys, small_gscan, exact):
     if not (one_folder / "run").exists():
-        for command in commands(small_gscan.folder, one_folder):
+        for command in commands(small_gscan.folder, exact, one_folder):
             assert demogen(capsys, *command)[0] == 0
     return one_folder
 
