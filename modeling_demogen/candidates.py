@@ -17,7 +17,17 @@ import numpy as np
 import torch
 
 from .configuration_demogen import SupportSettings
-from .episodes import END, IGNORED_LABEL, NO_TOKENS, Episode, collate, pad, rows_at_once
+from .episodes import (
+    END,
+    IGNORED_LABEL,
+    NO_TOKENS,
+    PAIRS_AT_ONCE,
+    SHORT_EPISODE,
+    Episode,
+    collate,
+    pad,
+    rows_at_once,
+)
 from .frame import without_agent
 from .modeling_parts import BootstrapModel, GeneratorModel
 from .modeling_reader import CLOSE, SAME
@@ -73,6 +83,13 @@ def rank_candidates(
     return candidates
 
 
+def _most_candidates(query: Episode, settings: SupportSettings) -> int | None:
+    """A long instruction gets few: scoring each takes the square of its length, and a sample gives many."""
+    if len(query.words) <= SHORT_EPISODE:
+        return None
+    return max(1, 3 * settings.count, ROWS_AT_ONCE * SHORT_EPISODE**3 // len(query.words) ** 3)
+
+
 @torch.no_grad()
 def sample_instructions(
     generator: GeneratorModel,
@@ -94,8 +111,11 @@ def sample_instructions(
             masks[:, : len(query.words)] |= np.isin(query.words, spared)
             masks, merged = np.unique(masks, axis=0, return_inverse=True)
             mask_of_sample = merged[mask_of_sample]
-        rows.append(mask_of_sample + len(corrupted))
-        draws.append(random.random((settings.samples, generator.config.max_output_tokens), dtype=np.float32))
+        drawn = random.random((settings.samples, generator.config.max_output_tokens), dtype=np.float32)
+        # Samples past the limit repeat earlier ones, which `decode` computes once.
+        turns = np.arange(settings.samples) % (_most_candidates(query, settings) or settings.samples)
+        rows.append(mask_of_sample[turns] + len(corrupted))
+        draws.append(drawn[turns])
         words = len(query.words)
         corrupted += [
             Episode(closed(query.words[kept[:words]]), query.entities[kept[words:]]) for kept in masks
@@ -113,7 +133,9 @@ def sample_instructions(
         own = tuple(query.words.tolist())
         if settings.single_edits:
             distinct = dict.fromkeys(edited for words in distinct for edited in single_edits(own, words))
-        sampled.append([words for words in distinct if words not in ((), own)])
+        sampled.append(
+            [words for words in distinct if words not in ((), own)][: _most_candidates(query, settings)]
+        )
     return sampled
 
 
@@ -155,7 +177,11 @@ def _token_log_probs(
     with torch.no_grad():
         memory = generator.encoder(**collate(contexts, generator.device))
         labels = pad(targets, IGNORED_LABEL).to(generator.device)
-        log_probs = generator.log_probs(memory.select(torch.repeat_interleave(counts)), labels)
+        size = (
+            len(labels) if labels.shape[1] <= SHORT_EPISODE else max(1, PAIRS_AT_ONCE // labels.shape[1] ** 2)
+        )
+        parts = zip(torch.repeat_interleave(counts).split(size), labels.split(size), strict=True)
+        log_probs = torch.cat([generator.log_probs(memory.select(rows), part) for rows, part in parts])
     return [part.numpy() for part in log_probs.float().cpu().split(counts.tolist())]
 
 

@@ -117,6 +117,30 @@ def rows_at_once(episodes: Sequence[Episode], most: int) -> int:
     return max(1, min(most, most * SHORT_EPISODE**2 // max(1, longest) ** 2))
 
 
+LONG_SEQUENCE = 256  # tokens; no benchmark's training has a longer one
+PAIRS_AT_ONCE = 1 << 22  # of tokens in attention: one sequence of 2,048, or 64 of 256
+
+
+def split_off_long(episodes: Sequence[Episode]) -> list[list[int]]:
+    """The episodes' indices in groups that fit in memory, since a batch is padded to its longest row.
+
+    All episodes without a long sequence stay one group, in their order.
+    """
+    lengths = [
+        max(max(one.target_length, len(one.words) + len(one.entities)) for one in (each, *each.supports))
+        for each in episodes
+    ]
+    short = [i for i, length in enumerate(lengths) if length <= LONG_SEQUENCE]
+    long = sorted(set(range(len(episodes))).difference(short), key=lambda i: (-lengths[i], i))
+    context = max((episodes[i].support_length for i in long), default=0)
+    groups = [short] if short else []
+    while long:
+        rows = max(1, PAIRS_AT_ONCE // (lengths[long[0]] * max(lengths[long[0]], context)))
+        groups.append(long[:rows])
+        long = long[rows:]
+    return groups
+
+
 def pad(arrays: Sequence[np.ndarray], value: int = PAD) -> Tensor:
     """Stack arrays that differ in their first dimension, which becomes at least 1."""
     longest = max(1, *(len(array) for array in arrays))

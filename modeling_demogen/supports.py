@@ -14,7 +14,7 @@ import torch
 
 from .candidates import Candidate, rank_by_manner, rank_candidates
 from .configuration_demogen import InContextConfig, SupportSettings
-from .episodes import END, Episode, collate, from_run_tokens, rows_at_once, to_run_tokens
+from .episodes import END, Episode, collate, from_run_tokens, rows_at_once, split_off_long, to_run_tokens
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import Record
@@ -140,7 +140,10 @@ def fit_context(episode: Episode, config: InContextConfig) -> Episode:
 def _by_length(episodes: Sequence[Episode], chosen: Sequence[int]) -> list[list[int]]:
     """Batches of `chosen` with contexts of like length, so that little of each is padding."""
     order = sorted(chosen, key=lambda i: episodes[i].support_length)
-    return [order[start : start + CONTEXTS_AT_ONCE] for start in range(0, len(order), CONTEXTS_AT_ONCE)]
+    parts = (order[start : start + CONTEXTS_AT_ONCE] for start in range(0, len(order), CONTEXTS_AT_ONCE))
+    return [
+        [part[i] for i in group] for part in parts for group in split_off_long([episodes[i] for i in part])
+    ]
 
 
 @torch.no_grad()

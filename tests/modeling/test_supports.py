@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from modeling_demogen import DemoGenModel, SupportSettings
+from modeling_demogen import DemoGenModel, SupportSettings, candidates
 from modeling_demogen.candidates import rank_candidates
 from modeling_demogen.episodes import END
 from modeling_demogen.supports import compose, context_tokens, fit_context
-from tests.helpers import TRAINED_BUNDLE
+from tests.helpers import TRAINED_BUNDLE, random_model
 
 PAPER = SupportSettings(count=16, samples=256, temperature=1, corruption="random", ranking="likelihood")
 
@@ -134,3 +134,24 @@ def test_a_vetoed_draft_leaves_no_trace_in_the_answer(bundle, rows, forgets):
         return compose(bundle.icl, episodes, veto_limit=-1)
 
     assert (answers(["walk"] * 3) == answers(["stay", "pull"] * 9)) == forgets
+
+
+def test_a_long_instruction_gets_few_candidates_and_they_are_scored_in_parts(trained, rows, monkeypatch):
+    processor, generator = trained.processor, random_model("generator", trained.processor)
+    query = processor.encode_query(rows[0] | {"instruction": "push a red circle " * 64})
+    settings, sizes, log_probs = SupportSettings(surprise_margin=1e6), [], generator.log_probs
+
+    def change_one_word_each(memory, chosen, *_):
+        samples = torch.tensor([*query.words, END]).repeat(len(chosen), 1)
+        return samples.fill_diagonal_(processor.encode_words("walk")[0].item())
+
+    def counting(memory, labels):
+        sizes.append(len(labels))
+        return log_probs(memory, labels)
+
+    monkeypatch.setattr(generator, "decode", change_one_word_each)
+    monkeypatch.setattr(generator, "log_probs", counting)
+    monkeypatch.setattr(candidates, "PAIRS_AT_ONCE", 8 * 257**2)
+    (found,) = rank_candidates(generator, [query], settings, seed=0)
+    assert settings.samples > len(found) == 30
+    assert sum(sizes) == 31 and max(sizes) <= 8  # the query is scored too
