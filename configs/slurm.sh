@@ -13,8 +13,9 @@ set -euo pipefail
 FIRST_NODE=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export FIRST_NODE
 
-# Single quotes, so that each node fills in its own rank.
-srun --kill-on-bad-exit bash -c '.venv/bin/accelerate launch \
+# Single quotes, so that each node fills in its own rank. In Slurm 22.05 to 23.11, srun does not inherit
+# --cpus-per-task, and would give each node one core.
+srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -c '.venv/bin/accelerate launch \
     --config_file configs/several_nodes.yaml \
     --num_machines "$SLURM_NNODES" \
     --num_processes "$((SLURM_NNODES * SLURM_GPUS_ON_NODE))" \

@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
+from accelerate.utils import parse_choice_from_env
 
-from demogen.datasets_scripts.runtime.processes import on_cpu, progress
+from demogen.datasets_scripts.runtime.processes import on_cpu, processes, progress
 from demogen.train.checkpoint import load_checkpoint, save_checkpoint, trainable, whole
 from demogen.train.optimizer import learning_rate, make_optimizer
 from demogen.train.settings import ActionTraining, Runtime, Training
-from modeling_demogen.episodes import Episode, collate
+from modeling_demogen.episodes import Episode, collate, split_off_long
 from modeling_demogen.records import DemoGenError, InputError
 from modeling_demogen.seq2seq import Seq2SeqModel
 
@@ -139,9 +141,14 @@ def train(
 
 def _start_accelerator(stage: Stage) -> Accelerator:
     check_trackers(stage.runtime.report_to)
+    processes()  # which starts the process group with our timeout
+    precision = stage.runtime.mixed_precision or parse_choice_from_env("ACCELERATE_MIXED_PRECISION", "no")
+    # Accelerate keeps one precision for a whole interpreter, and has no public way to change it.
+    if AcceleratorState._shared_state.get("_mixed_precision", precision) != precision:
+        AcceleratorState._reset_state()
     accelerator = Accelerator(
         cpu=on_cpu(),
-        mixed_precision=stage.runtime.mixed_precision,
+        mixed_precision=precision,
         gradient_accumulation_steps=stage.runtime.gradient_accumulation,
         log_with=list(stage.runtime.report_to) or None,
         project_dir=stage.folder.parent / "logs",
@@ -159,14 +166,22 @@ def _accumulate_gradient(
     passes = accelerator.gradient_accumulation_steps
     mine = batch[accelerator.process_index :: accelerator.num_processes]
     total = torch.zeros((), device=accelerator.device)
-    for number in range(passes):
-        part = mine[number::passes]
-        with accelerator.no_sync(model) if number < passes - 1 else nullcontext():
+    parts = [part for number in range(passes) for part in _within_memory(mine[number::passes])]
+    for part in parts:
+        # Processes may have different numbers of parts, and meet only in the last.
+        with nullcontext() if part is parts[-1] else accelerator.no_sync(model):
             loss = objective.loss(model, part, accelerator.device) * (_tokens(part) / _tokens(batch))
             # Accelerate averages over processes and passes, but these parts are already weighted.
             accelerator.backward(loss * accelerator.num_processes * passes)
         total += loss.detach()
     return total
+
+
+def _within_memory(examples: Sequence[Any]) -> list[Sequence[Any]]:
+    """A language model's examples stay together: their passes were planned by the longest."""
+    if not isinstance(examples[0], Episode):
+        return [examples]
+    return [[examples[i] for i in group] for group in split_off_long(examples)]
 
 
 def _episode_loss(model: Any, episodes: Sequence[Episode], device: torch.device) -> torch.Tensor:
@@ -194,8 +209,8 @@ def score_teacher_forced(model: Seq2SeqModel, episodes: Sequence[Episode]) -> di
     model.eval()
     episodes = sorted(episodes, key=lambda episode: episode.target_length)
     loss, right = 0.0, 0
-    for start in range(0, len(episodes), DEV_BATCH):
-        part = episodes[start : start + DEV_BATCH]
+    batches = (episodes[start : start + DEV_BATCH] for start in range(0, len(episodes), DEV_BATCH))
+    for part in (part for batch in batches for part in _within_memory(batch)):
         batch = collate(part, model.device)
         output = model(**batch)
         loss += output.loss.item() * _tokens(part)

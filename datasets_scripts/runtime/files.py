@@ -43,14 +43,15 @@ def _remove(path: Path) -> None:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Refuse a second writer in `folder`. The lock dies with its process, so a kill leaves none."""
+    """Refuse a second writer in `folder`. With `flock`, a killed process leaves no lock."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK_NAME)
     try:
         lock.acquire(blocking=False)
     except Timeout:
         raise DemoGenError(
-            f"{folder}: another process is writing here; wait, or choose another --out"
+            f"{folder}: another process is writing here; wait, or choose another --out. "
+            f"If none is, a killed job left its lock: delete {folder / LOCK_NAME}"
         ) from None
     try:
         yield

@@ -3,23 +3,30 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import PartialState
+from accelerate.utils import parse_flag_from_env
 from tqdm import tqdm
 
 from demogen.datasets_scripts.runtime.files import exclusive
 
+# Processes wait for whole stages, and NCCL would give up after ten minutes.
+# If one dies, the launcher stops all.
+LONGEST_WAIT = timedelta(days=7)
+
 
 def on_cpu() -> bool:
     """Accelerate must be told so, or each launched CPU process takes itself for the only one."""
-    return not torch.accelerator.is_available()
+    # `accelerate launch --cpu` sets the variable, which PartialState itself does not read.
+    return parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available()
 
 
 def processes() -> PartialState:
-    return PartialState(cpu=on_cpu())
+    return PartialState(cpu=on_cpu(), timeout=LONGEST_WAIT)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from accelerate.state import AcceleratorState, GradientState
 from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
@@ -17,7 +16,7 @@ from demogen.train.batches import BatchOrder
 from demogen.train.loop import CHECKPOINT, Stage, train
 from demogen.train.optimizer import learning_rate, orthogonalize
 from demogen.train.settings import Runtime, Training
-from modeling_demogen import DemoGenError, InputError
+from modeling_demogen import DemoGenError, InputError, episodes
 from tests.helpers import random_model
 from tests.hub.damage import zero_a_stretch
 
@@ -72,6 +71,43 @@ def test_accumulation_changes_neither_the_rate_nor_the_loss(tmp_path, fit):
     assert [point["learning_rate"] for point in split] == [point["learning_rate"] for point in whole]
     assert [point["loss"] for point in split] == pytest.approx([point["loss"] for point in whole], rel=1e-3)
     assert whole[-1]["dev_loss"] < whole[0]["dev_loss"]
+
+
+def test_a_long_row_pads_no_other_and_the_update_is_that_of_the_whole_batch(
+    tmp_path, small_gscan, gscan_processor, monkeypatch
+):
+    examples = sample_episodes(small_gscan, "train", 4, 0, gscan_processor.encode)
+    examples[1] = replace(examples[1], target=gscan_processor.encode_actions(["walk", "stay"] * 150))
+
+    def step(name):
+        model, shapes = random_model("bootstrap", gscan_processor), []
+        model.register_forward_pre_hook(
+            lambda _, __, given: shapes.append(given["labels"].shape), with_kwargs=True
+        )
+        gradients = {}
+        for key, weight in model.named_parameters():
+            weight.register_post_accumulate_grad_hook(
+                lambda w, key=key: gradients.update({key: w.grad.clone()})
+            )
+        stage = Stage("bootstrap", tmp_path / name, 0, Runtime())
+        curve = train(model, lambda *_: examples, examples, replace(SETTINGS, steps=1), stage)
+        return gradients, curve[0]["loss"], [rows for rows, tokens in shapes if tokens > 300]
+
+    gradients, loss, padded = step("split")
+    monkeypatch.setattr(episodes, "LONG_SEQUENCE", 1000)
+    expected, expected_loss, padded_before = step("whole")
+    assert (padded, padded_before) == ([1, 1], [4, 4])  # in training, and on dev
+    assert loss == pytest.approx(expected_loss, rel=1e-4)
+    torch.testing.assert_close(gradients, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_long_rows_are_grouped_by_the_memory_that_they_take():
+    def row(actions, words=3, supports=()):
+        return episodes.Episode(np.ones(words), np.ones((2, 1)), np.ones(actions), supports)
+
+    assert episodes.split_off_long([row(200), row(5), row(256)] * 50) == [list(range(150))]
+    rows = [row(5), row(2049), row(1000), row(2049), row(5, 256), row(5, supports=(row(900),)), row(9)]
+    assert episodes.split_off_long(rows) == [[0, 6], [1], [3], [2, 5, 4]]
 
 
 def test_a_batch_too_small_to_share_is_refused(tmp_path, fit):
@@ -134,16 +170,9 @@ def test_a_tracker_that_would_lose_the_metrics_is_refused(tmp_path, fit, tracker
 
 @pytest.mark.parametrize("precision", ["bf16", pytest.param("fp16", marks=pytest.mark.gpu)])
 def test_mixed_precision_trains_and_leaves_float32_weights(tmp_path, fit, precision):
-    def forget_precision():  # Accelerate keeps one precision for a whole process
-        AcceleratorState._reset_state()
-        GradientState._reset_state()
-
     _, full = fit(tmp_path / "full")
-    forget_precision()
-    try:
-        model, mixed = fit(tmp_path / "mixed", runtime=Runtime(mixed_precision=precision))
-    finally:
-        forget_precision()
+    model, mixed = fit(tmp_path / "mixed", runtime=Runtime(mixed_precision=precision))
+    assert fit(tmp_path / "full-again")[1] == full
     assert mixed[-1]["loss"] != full[-1]["loss"]
     assert mixed[-1]["loss"] == pytest.approx(full[-1]["loss"], rel=0.1)
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
