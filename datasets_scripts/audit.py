@@ -12,6 +12,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from demogen.datasets_scripts.storage import StoredDataset, locate, read_manifest
+from demogen.datasets_scripts.storage.card import has_other_splits, is_from_original
 from demogen.datasets_scripts.storage.states import short_hash, states_and_hashes
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, World, find_world, grid, origin, wording
 from demogen.datasets_scripts.worlds.gsrr.language import are_copies
@@ -22,6 +23,7 @@ _AGREEMENTS = {
     "referent_agrees": "do not refer to their target alone",
     "rule_agrees": "break the split rules",
 }
+_UNJUDGED = "outside_grammar"
 
 
 @dataclass
@@ -40,7 +42,7 @@ class _Tally:
 
 def check_dataset(source: str | Path) -> dict[str, Any]:
     """Counts for every split, and a sentence for each problem. docs/data.md defines the counts."""
-    dataset = read_manifest(locate(source))
+    dataset = read_manifest(locate(source), source)
     world = _world_of(dataset)
     # Edited files are audited as they are: someone who edits them wants to see the effect.
     problems = [f"{name} has changed since the data set was made" for name in dataset.changed_files()]
@@ -49,18 +51,24 @@ def check_dataset(source: str | Path) -> dict[str, Any]:
         try:
             for split in sorted(dataset.sizes, key=lambda split: split != "train"):
                 tallies[split] = _tally(dataset, split, world, tallies.get("train", _Tally()), progress)
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, ValueError, pa.ArrowException) as error:
             raise InputError(f"{source}: damaged: {problems[0] if problems else error}") from None
 
     splits = {}
     for split, tally in tallies.items():
         counts = {"examples": tally.lengths.total()}
+        if counts["examples"] != dataset.sizes[split]:
+            problems.append(
+                f"{split}: {counts['examples']} examples, but it was made with {dataset.sizes[split]}"
+            )
         for name, fault in _AGREEMENTS.items() if world else ():
             counts[name] = tally.counts[name]
             if wrong := tally.faults[name]:
                 problems.append(f"{split}: {wrong} {fault}, first in row {tally.first_fault[name]}")
         if world and world.has_ambiguous:
             counts["ambiguous"] = tally.counts["ambiguous"]
+        if any(each.counts[_UNJUDGED] for each in tallies.values()):
+            counts[_UNJUDGED] = tally.counts[_UNJUDGED]
         if split != "train" and "train" in tallies:
             counts |= _against_train(split, tally, tallies["train"], world)
             problems += _leaks(split, counts, world)
@@ -83,7 +91,12 @@ def _world_of(dataset: StoredDataset) -> World | None:
     if not dataset.world:
         return None
     world = find_world(dataset.world)
-    if (k_shot := origin(dataset.about).get("k_shot")) is None:
+    if has_other_splits(world, dataset.about, dataset.sizes):
+        return replace(world, rules={}, unseen_combinations=None)
+    k_shot = origin(dataset.about).get("k_shot")
+    if is_from_original(dataset.about):  # the generator's setting is not in its file
+        k_shot = dataset.sizes.get("train", 0)
+    if k_shot is None:
         return world
     rules = {
         split: rule._replace(shots=k_shot) if rule.shots else rule for split, rule in world.rules.items()
@@ -116,7 +129,7 @@ def _tally(dataset: StoredDataset, split: str, world: World | None, train: _Tall
     tally = _Tally()
     wanted = ["instruction", "state", "actions", *(["target", ORIGINAL_INSTRUCTION] if world else [])]
     columns = [name for name in wanted if name in dataset.schema.names]
-    number = 0
+    number, is_original = 0, is_from_original(dataset.about)
     for table in dataset.tables(split, columns):
         rows = table.drop_columns(["state"] if "state" in columns else []).to_pylist()
         for row, (state, state_hash) in zip(rows, states_and_hashes(table), strict=True):
@@ -130,6 +143,9 @@ def _tally(dataset: StoredDataset, split: str, world: World | None, train: _Tall
                 tally.episodes.append(
                     short_hash((wording(row), "\n".join(row["actions"]), row.get("target")))
                 )
+            if is_original and not world.accepts(wording(row)):  # its generator takes other vocabularies
+                tally.counts[_UNJUDGED] += 1
+                continue
             found = _judge(world, split, row, state, tally, train)
             tally.counts.update(found)
             for name in _AGREEMENTS:
@@ -187,4 +203,4 @@ def _is_in_place(world: World, split: str, met: set[str], tally: _Tally) -> bool
         return all(0 < tally.rules_met[name] <= world.rules[name].shots for name in met)
     if split in world.rules:
         return split in met and (world.splits_overlap or len(met) == 1)
-    return not met
+    return not met or split not in world.split_summaries  # nothing is known of a split that was added

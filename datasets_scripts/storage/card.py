@@ -1,9 +1,10 @@
 """A data set's README.md. Its header is also how `datasets.load_dataset` finds the splits."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
-from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, origin
+from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, World, origin
 from modeling_demogen.model_card import plain_text
 
 CARD = "README.md"
@@ -67,6 +68,15 @@ DemoGen implements the method of Sam Spilsbury, Pekka Marttinen and Alexander Il
 """
 
 
+def has_other_splits(world: World, about: dict[str, Any], splits: Collection[str]) -> bool:
+    """Whether an original generator's file withholds none of the benchmark's combinations."""
+    return is_from_original(about) and not any(split in world.rules for split in splits)
+
+
+def is_from_original(about: dict[str, Any]) -> bool:
+    return str(origin(about).get("source")).startswith("original ")
+
+
 def card_text(
     *,
     name: str,
@@ -92,7 +102,8 @@ def card_text(
         tags=["demogen", "compositional-generalization"],
         configs=[config],
     )
-    summaries = known.split_summaries if known else {}
+    # A benchmark's generator can also make other splits, of which its summaries would be untrue.
+    summaries = known.split_summaries if known and not has_other_splits(known, about, sizes) else {}
     card = DatasetCard.from_template(
         header,
         template_str=_TEMPLATE,

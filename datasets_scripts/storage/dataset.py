@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from demogen.datasets_scripts.runtime.digests import file_digest, rows_digest
@@ -19,11 +20,12 @@ from demogen.datasets_scripts.storage.card import CARD, card_text
 from demogen.datasets_scripts.storage.hub import local_folder
 from modeling_demogen.hub import upload
 from modeling_demogen.model_card import ANY_SOURCE
-from modeling_demogen.records import InputError, Record
+from modeling_demogen.records import InputError, Record, located
 
 FORMAT_VERSION = 1
 MANIFEST = "demogen.json"
 SHARD_ROWS = 32_768
+FOUND = "found"  # the part of `about` that was learned from the rows, and was not asked for
 
 _GROUP_ROWS = 4096  # a parquet row group, which is the unit of reading
 _ROWS_DIGEST = b"demogen.rows_digest"
@@ -97,11 +99,31 @@ class StoredDataset:
             if not (self.folder / name).is_file() or file_digest(self.folder / name) != digest
         ]
 
+    def miscounted_splits(self) -> list[str]:
+        """The splits whose shards have more or fewer rows than the manifest says."""
+        return [
+            split
+            for split, size in self.sizes.items()
+            if sum(pq.read_metadata(path).num_rows for path in self._shards(split)) != size
+        ]
+
+    def verify(self, source: str | Path | None = None) -> None:
+        """Refuse files that are not what the manifest recorded. Errors call the data set `source`."""
+        try:
+            faults = [f"{name} is missing or has changed" for name in self.changed_files()] or [
+                f"{split} does not have the {self.sizes[split]:,} examples that {MANIFEST} says"
+                for split in self.miscounted_splits()
+            ]
+        except pa.ArrowException as error:
+            faults = [str(error)]
+        if faults:
+            raise InputError(f"{source or self.folder}: damaged: {faults[0]}; make the data set again")
+
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Publish in one commit, and return its URL. `options` are as for a model: `private` and so on."""
-        # The card's header is how `datasets` finds the splits.
-        if faulty := self.changed_files() or [CARD] * (not (self.folder / CARD).is_file()):
-            raise InputError(f"{self.folder}: damaged: {faulty[0]} is missing or has changed")
+        self.verify()
+        if not (self.folder / CARD).is_file():  # its header is how `datasets` finds the splits
+            raise InputError(f"{self.folder}: damaged: {CARD} is missing or has changed")
         names = [MANIFEST, *(name for shards in self.files.values() for name in shards)]
         files: dict[str, Path | bytes] = {name: self.folder / name for name in names}
         files[CARD] = (self.folder / CARD).read_bytes().replace(ANY_SOURCE.encode(), repo_id.encode())
@@ -133,16 +155,23 @@ class StoredDataset:
                     if here is None or len(here):
                         table = shard.read_row_group(group, columns, use_threads=False)
                         table = table.replace_schema_metadata()
+                        if "image" in table.column_names and _names_pictures(table["image"]):
+                            raise InputError(f"{path}: a data set must hold its pictures, not their paths")
                         yield table if here is None else table.take(here - start)
+
+
+def _names_pictures(images: pa.ChunkedArray) -> bool:
+    """Whether some row would have a picture opened from wherever on this machine it says."""
+    if not pa.types.is_struct(images.type) or images.type.get_field_index("bytes") < 0:
+        return images.null_count < len(images)
+    sizes = pc.binary_length(pc.struct_field(images.drop_null(), "bytes").cast(pa.large_binary()))
+    return 0 in sizes.fill_null(0).to_numpy()
 
 
 def open_dataset(source: str | Path) -> StoredDataset:
     """Open a folder that DemoGen wrote, or a copy of one on the Hub, and verify its files."""
-    dataset = read_manifest(locate(source))
-    if changed := dataset.changed_files():
-        raise InputError(
-            f"{source}: damaged: {changed[0]} is missing or has changed; make the data set again"
-        )
+    dataset = read_manifest(locate(source), source)
+    dataset.verify(source)
     return dataset
 
 
@@ -151,14 +180,14 @@ def locate(source: str | Path) -> Path:
     return local_folder(source, "dataset", [MANIFEST, CARD, "data/*.parquet"])
 
 
-def read_manifest(folder: Path) -> StoredDataset:
-    """What the manifest says of `folder`, without looking at the shards."""
+def read_manifest(folder: Path, source: str | Path | None = None) -> StoredDataset:
+    """What the manifest says of `folder`, without looking at the shards. `source` is what the user typed."""
     if not (folder / MANIFEST).is_file():
         if any(folder.glob("data/*-00000.parquet")) or any(folder.glob(".*partial")):
             raise InputError(f"{folder}: this data set is unfinished; repeat the command that was making it")
         raise InputError(
-            f"{folder}: not a DemoGen data set (no {MANIFEST}); "
-            f"to make one from your files, run `demogen data import {folder} --out DIR`"
+            f"{source or folder}: not a DemoGen data set (no {MANIFEST}); "
+            f"to make one from your files, run `demogen data import {source or folder} --out DIR`"
         )
     manifest = read_json(folder / MANIFEST)
     try:
@@ -167,24 +196,51 @@ def read_manifest(folder: Path) -> StoredDataset:
                 f"{folder}: format {version} is newer than this DemoGen reads ({FORMAT_VERSION}); upgrade it"
             )
         dataset = StoredDataset(folder, **manifest)
-        sound = dataset.sizes and all(
-            size > 0 and dataset.files[split] and all(map(_SHARD.fullmatch, dataset.files[split]))
-            for split, size in dataset.sizes.items()
-        )
+        with located(str(folder / MANIFEST)):
+            for split in dataset.sizes:
+                _check_split_name(split)  # it becomes part of the names of predictions and supports
+        sound = _is_sound(dataset)
     except (AttributeError, KeyError, TypeError):
         sound = False
     if not sound:
         raise InputError(f"{folder}: damaged: {MANIFEST} is not a manifest; make the data set again")
-    for split in dataset.sizes:  # each becomes part of files' names
-        if not _SPLIT.fullmatch(split):
-            raise InputError(f"{folder / MANIFEST}: {split!r} cannot name a split: use letters, digits and _")
     return dataset
 
 
-def shard_path(folder: Path, split: str, index: int) -> Path:
+def _is_sound(dataset: StoredDataset) -> bool:
+    # Every listed shard may be read, uploaded, or deleted by `--overwrite`.
+    shards = [name for names in dataset.files.values() for name in names]
+    return (
+        bool(dataset.sizes)
+        and dataset.files.keys() == dataset.sizes.keys()
+        and all(type(size) is int and size > 0 for size in dataset.sizes.values())
+        and all(isinstance(names, dict) and names for names in dataset.files.values())
+        and all(map(_SHARD.fullmatch, shards))
+        and len(set(shards)) == len(shards)
+        and all(isinstance(text, str) for text in (dataset.name, dataset.world or "", dataset.content_hash))
+        and isinstance(dataset.about.get(FOUND, {}), dict)
+    )
+
+
+def _check_split_name(split: str) -> None:
     if not _SPLIT.fullmatch(split):
         raise InputError(f"{split!r} cannot name a split: use letters, digits and _, and not 'all'")
+
+
+def shard_path(folder: Path, split: str, index: int) -> Path:
+    _check_split_name(split)
     return folder / "data" / f"{split}-{index:05d}.parquet"
+
+
+def is_whole_shard(path: Path) -> bool:
+    """Whether a shard that no manifest vouches for yet still has the rows that were written to it."""
+    try:
+        with pq.ParquetFile(path) as shard:
+            table = shard.read(use_threads=False)
+            table.validate(full=True)
+            return rows_digest(table).encode() == (shard.metadata.metadata or {}).get(_ROWS_DIGEST)
+    except (OSError, ValueError, pa.ArrowException):
+        return False
 
 
 def write_shard(folder: Path, split: str, index: int, table: pa.Table) -> None:

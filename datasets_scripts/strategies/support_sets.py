@@ -19,6 +19,7 @@ from demogen.datasets_scripts.storage import (
     write_shard,
 )
 from demogen.datasets_scripts.storage.card import CARD
+from demogen.datasets_scripts.storage.dataset import is_whole_shard
 from demogen.datasets_scripts.storage.sampling import encode_rows
 from demogen.datasets_scripts.strategies.registry import Resources, Strategy, find_strategy, find_supports
 from demogen.datasets_scripts.strategies.retrieved import Retrieved
@@ -122,7 +123,7 @@ def write_support_set(
         ][state.process_index :: state.num_processes]
         with progress("supports", total=sum(len(numbers) for *_, numbers in shards), unit="query") as bar:
             for split, index, numbers in shards:
-                if not shard_path(out, split, index).exists():
+                if not is_whole_shard(shard_path(out, split, index)):
                     write_shard(out, split, index, _with_supports(strategy, split, numbers.tolist()))
                 bar.update(len(numbers))
         with main_first() as is_main:

@@ -6,9 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from demogen.datasets_scripts.audit import check_dataset
 from demogen.datasets_scripts.runtime.digests import rows_digest
 from demogen.datasets_scripts.storage import finish_dataset, open_dataset, shard_path, write_shard
+from demogen.datasets_scripts.storage.dataset import is_whole_shard
+from demogen.datasets_scripts.storage.output_folder import make_once
 from modeling_demogen.records import InputError
+
+DAMAGES = {
+    "emptied": lambda whole: b"",
+    "cut": lambda whole: whole[: len(whole) // 2],
+    "zeroed": lambda whole: whole[:4] + bytes(60) + whole[64:],
+}
 
 
 def store(folder, shards, name="test", about=None):
@@ -102,12 +111,50 @@ def edit_manifest(**changes):
         (lambda folder: (folder / "demogen.json").write_text("[]"), "damaged"),
         (edit_manifest(format_version=99), "newer"),
         (edit_manifest(files={"train": {"../other.parquet": ""}}), "not a manifest"),
+        (edit_manifest(sizes={"train": 2}), "train does not have the 2 examples"),
+        (edit_manifest(sizes={"../../escaped": 1}), "demogen.json: '../../escaped' cannot name a split"),
+        (edit_manifest(sizes={"/escaped": 1}), "cannot name a split"),
+        (edit_manifest(name=["x"]), "not a manifest"),
     ],
 )
 def test_an_unusable_folder_says_why(tmp_path, harm, message):
     harm(store(tmp_path / "set", {"train": [{"n": [1]}]}).folder)
     with pytest.raises(InputError, match=message):
         open_dataset(tmp_path / "set")
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_shard_is_neither_opened_nor_passed(tmp_path, damage):
+    rows = {"instruction": [f"go {number}" for number in range(99)], "actions": [["a"]] * 99}
+    shard = shard_path(store(tmp_path, {"train": [rows]}).folder, "train", 0)
+    shard.write_bytes(DAMAGES[damage](shard.read_bytes()))
+    assert not is_whole_shard(shard)
+    for read in (open_dataset, check_dataset):
+        with pytest.raises(InputError, match="damaged: data/train-00000"):
+            read(tmp_path)
+
+
+def test_a_shard_that_the_manifest_has_lost_is_missed(tmp_path):
+    rows = {"instruction": ["go"], "actions": [["a"]]}
+    first, _ = store(tmp_path, {"train": [rows, rows]}).files["train"].items()
+    edit_manifest(files={"train": dict([first])})(tmp_path)
+    with pytest.raises(InputError, match="does not have the 2 examples"):
+        open_dataset(tmp_path)
+    assert check_dataset(tmp_path)["problems"] == ["train: 1 examples, but it was made with 2"]
+
+
+def test_overwriting_deletes_nothing_outside_that_a_manifest_names(tmp_path):
+    (tmp_path / "mine.txt").write_text("mine")
+    files = store(tmp_path / "set", {"train": [{"n": [1]}]}).files
+    edit_manifest(files=files | {"unlisted": {"../mine.txt": ""}})(tmp_path / "set")
+    make_once(tmp_path / "set", {}, lambda folder: store(folder, {"train": [{"n": [2]}]}), overwrite=True)
+    assert (tmp_path / "mine.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("image", ["/a.png", {"path": "/a.png"}, {"path": "/a.png", "bytes": b""}])
+def test_a_stored_row_cannot_name_a_picture_to_open(tmp_path, image):
+    with pytest.raises(InputError, match="must hold its pictures, not their paths"):
+        list(store(tmp_path, {"train": [{"image": [image]}]}).rows("train"))
 
 
 def test_raw_files_point_to_import(tmp_path):

@@ -61,6 +61,17 @@ def test_an_interrupted_set_resumes_to_the_same_rows(resources, tmp_path, monkey
         write_support_set("covr", fewer, {"train": 10}, resumed.folder)
 
 
+def test_a_damaged_shard_is_made_again_on_resuming_and_refused_once_finished(gscan, tmp_path):
+    flags = ["--splits", "dev", "--limit", 3]
+    whole = command("heuristic", gscan, tmp_path, *flags)
+    [shard] = tmp_path.glob("data/*")
+    shard.write_bytes(shard.read_bytes()[:200])
+    with pytest.raises(InputError, match="damaged: data/dev-00000"):
+        command("heuristic", gscan, tmp_path, *flags)
+    (tmp_path / "demogen.json").unlink()
+    assert command("heuristic", gscan, tmp_path, *flags).content_hash == whole.content_hash
+
+
 def test_supports_from_other_settings_vocabulary_or_models_are_detected(resources, configured, tmp_path):
     written = write_support_set("demogen", resources, {"dev": 2}, tmp_path)
     require_made_with(written, resources, "demogen")
