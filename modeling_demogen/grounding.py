@@ -263,7 +263,9 @@ def given_entity(query: Record, episode: Episode, row: int, processor: DemoGenPr
     wanted = read_scenes([episode], processor)[0].entities[row]
     if processor.reads_pictures:
         return dict(wanted)
-    return dict(next(each for each in list_entities(query.get("state")) if clean_entity(each) == wanted))
+    texts = [name for name, value in wanted.items() if isinstance(value, str)]  # such as the code "007"
+    entities = list_entities(query.get("state"))
+    return dict(next(each for each in entities if clean_entity(each, texts) == wanted))
 
 
 def _as_type(value: Any, kind: Any) -> Any:

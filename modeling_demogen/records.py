@@ -86,11 +86,12 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _FULL_STOPS = ".\N{IDEOGRAPHIC FULL STOP}"
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
+    """Text without its letter case and its uneven spacing."""
     return " ".join(unicodedata.normalize("NFC", text).lower().split())
 
 
-_fold_repeated = lru_cache(maxsize=1 << 14)(_fold)
+_fold_repeated = lru_cache(maxsize=1 << 14)(fold)
 
 
 def clean_instruction(instruction: object) -> str:
@@ -128,8 +129,8 @@ def clean_value(name: str, value: object) -> Value | None:
     raise InputError(f"{name} must be text or a finite number, not {reprlib.repr(value)}")
 
 
-def clean_entity(entity: object) -> Entity:
-    """An entity's attributes, without the absent ones."""
+def clean_entity(entity: object, codes: Collection[str] = ()) -> Entity:
+    """An entity's attributes, without the absent ones. Those named in `codes` are text, even "007"."""
     if not isinstance(entity, Mapping):
         raise InputError(f"an entity must be an object with named attributes, not {reprlib.repr(entity)}")
     if len(entity) > MAX_ATTRIBUTES:
@@ -139,6 +140,8 @@ def clean_entity(entity: object) -> Entity:
         name = _fold_repeated(str(written_name))
         if (value := clean_value(name, written)) is None:
             continue
+        if name in codes:
+            value = _fold_repeated(written) if isinstance(written, str) else str(value)
         if name in cleaned:
             raise InputError(f"an entity gives {name} twice: {cleaned[name]!r} and {written!r}")
         if name in POSITION and not (isinstance(value, int) and 0 <= value <= MAX_POSITION):

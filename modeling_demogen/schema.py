@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .records import POSITION, Entity, InputError, Value, clean_entity, list_entities, located
+from .records import POSITION, Entity, InputError, Value, clean_entity, clean_value, list_entities, located
 
 _REMEMBERED_ENTITIES = 1 << 16
 _brief = reprlib.Repr()
@@ -45,6 +45,11 @@ class StateSchema:
             (self._columns[name], self._indices[self._columns[name]][value])
             for name, value in self.agent.items()
         ]
+        self._codes = {
+            attribute.name
+            for attribute in self.attributes
+            if any(clean_value(attribute.name, value) != value for value in attribute.values)
+        }
         self._remembered: dict[str, tuple[int, ...]] = {}
 
     @classmethod
@@ -73,7 +78,7 @@ class StateSchema:
         key = repr(entity)
         if (row := self._remembered.get(key)) is None:
             with located(f"entity {number} of the state"):
-                row = self._look_up(clean_entity(entity))
+                row = self._look_up(clean_entity(entity, self._codes))
             if len(self._remembered) < _REMEMBERED_ENTITIES:
                 self._remembered[key] = row
         return row

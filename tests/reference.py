@@ -12,3 +12,10 @@ def reference_file(name):
     if not path.exists():
         pytest.skip(f"the reference file {name} is not in ../shared/reference")
     return path
+
+
+def failing_input(name):
+    path = ROOT.parent / "shared" / "failing-inputs" / name
+    if not path.exists():
+        pytest.skip(f"{name} is not in ../shared/failing-inputs")
+    return path

@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from modeling_demogen.records import MAX_ACTIONS, MAX_CHARACTERS, InputError
+from demogen.datasets_scripts.importing.layout import Layout, refuse_python_list
+from modeling_demogen.records import MAX_ACTIONS, MAX_CHARACTERS, InputError, Record, located
 
 SEPARATORS = ",;|\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}\N{ARABIC COMMA}"
 
@@ -75,10 +76,12 @@ class Divider:
         if self._bracketed:
             raise _parts_brackets(*self._bracketed, mark)
         strays = [text for text in self._unmarked if text not in self._phrases]
-        phrases = [*strays, *sorted(self._phrases)]
+        # One action does not say a word twice.
+        sequences = [text for text in strays if len(set(text.split())) <= text.count(" ")]
+        phrases = [*sequences, *strays, *sorted(self._phrases)]
         # Nobody lists things with " , ". But " | " is usual, and suspect only if its parts never recur.
         is_like_a_word = self._marks_stand_alone and len(phrases) > (0 if mark == "," else len(self._words))
-        if is_like_a_word or len(strays) > min(self._marked_rows, len(self._words) // 2 + 1):
+        if is_like_a_word or sequences or len(strays) > min(self._marked_rows, len(self._words) // 2 + 1):
             raise InputError(
                 f"{place}: the actions {reprlib.repr(actions)} contain {mark!r}, but dividing at it would "
                 f'make {reprlib.repr(phrases[0])} one action; give --action-separator "{mark}" if it is, or '
@@ -112,6 +115,21 @@ class Spellings:
         return [" and ".join(sorted(found)) for found in self._found.values() if len(found) > 1]
 
 
+def read_actions(rows: Sequence[tuple[str, Record]], layout: Layout) -> list[list[str]]:
+    """The actions of a few rows, each given with its place, as an import of them would store them."""
+    divider, spellings, cells, found = Divider(layout.action_separator), Spellings(), [], []
+    for place, row in rows:
+        with located(place):
+            cells.append(decode_list(layout.cell(row, "actions"), layout.action_separator))
+        divider.see(place, cells[-1])
+    separator = divider.separator()
+    for (place, _), cell in zip(rows, cells, strict=True):
+        with located(place):
+            found.append(clean_actions(cell, separator))
+        spellings.see(found[-1])
+    return found if layout.keep_action_case else [list(map(spellings.usual, each)) for each in found]
+
+
 def decode_list(actions: object, separator: str | None) -> object:
     """Turn the JSON text of a list, as in a CSV cell, into the list. Anything else is returned as it is."""
     if not isinstance(actions, str) or not actions.lstrip().startswith("["):
@@ -119,6 +137,7 @@ def decode_list(actions: object, separator: str | None) -> object:
     try:
         return json.loads(actions)
     except (ValueError, RecursionError):
+        refuse_python_list("actions", actions)
         if separator is not None:
             return actions
         raise InputError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,18 +13,24 @@ import pyarrow as pa
 from demogen.datasets_scripts.builder import write_tables
 from demogen.datasets_scripts.importing.dev_split import split_off_dev
 from demogen.datasets_scripts.importing.layout import Layout
-from demogen.datasets_scripts.importing.original import OriginalFiles, is_original
-from demogen.datasets_scripts.importing.original_layout import Source, find_sources
+from demogen.datasets_scripts.importing.original import FoundParaphrase, OriginalFiles
+from demogen.datasets_scripts.importing.original_layout import (
+    Source,
+    find_sources,
+    is_original,
+    where_published,
+)
 from demogen.datasets_scripts.importing.own_data import OwnFiles
+from demogen.datasets_scripts.importing.published_folders import download
 from demogen.datasets_scripts.importing.rows import name_and_format
-from demogen.datasets_scripts.importing.split_files import find_split_files
-from demogen.datasets_scripts.importing.streams import first_bytes
+from demogen.datasets_scripts.importing.split_files import Splits, find_split_files
 from demogen.datasets_scripts.runtime.digests import file_digest
 from demogen.datasets_scripts.storage import (
     SHARD_ROWS,
     StoredDataset,
     finish_dataset,
 )
+from demogen.datasets_scripts.storage.dataset import FOUND
 from demogen.datasets_scripts.storage.output_folder import make_once
 from modeling_demogen.records import InputError, located
 
@@ -37,46 +44,58 @@ def import_dataset(
     layout: Layout | None = None,
     seed: int = 0,
     overwrite: bool = False,
+    subset: str | None = None,
+    merge_numerals: bool = False,
 ) -> StoredDataset:
-    """Import a folder or files, unless `out` holds just that already. `seed` picks a missing `dev`."""
+    """Import a folder, files or a Hub id, unless `out` holds just that already.
+
+    `seed` picks `dev` where there is none. `subset` is one of the configs of the data set's card.
+    """
     paths = [Path(path)] if isinstance(path, str | Path) else list(map(Path, path))
     if not paths:
         raise InputError("name a folder or the files to import")
-    path, layout = paths[0], layout or Layout()
-    for each in paths:
-        if not each.exists():
-            raise InputError(f"{each}: no such file or folder")
-        if len(paths) > 1 and (each.is_dir() or _is_original(each)):
-            raise InputError(f"{each}: a folder or a benchmark's file must be imported alone")
+    given, layout = paths[0], layout or Layout()
+    if len(paths) == 1 and not given.exists() and _may_be_hub_id(given):
+        paths = [download(given.as_posix(), subset)]
+    _check_paths(paths, subset)
     reader: OriginalFiles | OwnFiles
     about: dict[str, Any]
-    sources, skipped = find_sources(path) if path.is_dir() or _is_original(path) else ([], [])
+    is_published = subset is None and (paths[0].is_dir() or is_original(paths[0]))
+    sources, skipped = find_sources(paths[0]) if is_published else ([], [])
     if sources:
-        if layout != Layout():
-            raise InputError(f"{path}: the column and separator options do not apply to an original file")
+        if layout != Layout() or merge_numerals:
+            raise InputError(f"{given}: the column and separator options do not apply to an original file")
         reader, files = OriginalFiles(sources), {_file_name(source): source.path for source in sources}
         about = {"source": f"original {reader.world.title} file"}
     else:
-        by_split, others = find_split_files(paths)
-        reader, skipped = OwnFiles(by_split, layout), [file.name for file in others]
-        files = {file.name: file for file in itertools.chain.from_iterable(by_split.values())}
+        by_split, others = find_split_files(paths, subset)
+        reader, skipped = OwnFiles(by_split, layout, merge_numerals), [file.name for file in others]
+        files = _by_name(by_split)
         about = {"source": "own files", **dataclasses.asdict(layout)}
+        about |= {"merge_numerals": True} if merge_numerals else {}
     about |= {"seed": seed, "files": {name: file_digest(file) for name, file in files.items()}}
 
     def write(folder: Path) -> None:
-        splits = write_tables(folder, _as_shards(reader.tables()), "importing")
+        nonlocal reader
+        try:
+            splits = write_tables(folder, _as_shards(reader.tables()), "importing")
+        except FoundParaphrase:
+            shutil.rmtree(folder, ignore_errors=True)
+            reader = OriginalFiles(sources, is_paraphrased=True)
+            splits = write_tables(folder, _as_shards(reader.tables()), "importing")
         if not splits:
-            raise InputError(f"{path}: there are no examples in it")
-        notes = [f"not read: {', '.join(skipped)}"] if skipped else []
+            raise InputError(f"{given}: there are no examples in it")
+        notes, found = [f"not read: {', '.join(skipped)}"] if skipped else [], {}
         if isinstance(reader, OwnFiles):
-            name, world = path.resolve().name if path.is_dir() else name_and_format(path)[0], None
+            name, world = name_and_format(given)[0] if given.is_file() else given.resolve().name, None
+            found = {FOUND: {"codes": sorted(reader.codes)}} if reader.codes else {}
         else:
             name, world = reader.name, reader.world.name if reader.has_rules else None
         notes += reader.notes()
         if "train" not in splits:
             notes.append("there is no train split, so this data set serves only for evaluation")
         elif "dev" not in splits:
-            with located(str(path)):
+            with located(str(given)):
                 moved = split_off_dev(folder, seed)
             splits += ["dev"] * bool(moved)
             notes.append(
@@ -85,7 +104,7 @@ def import_dataset(
                 else "there is no dev split, and train can spare no example: each is its only one with some "
                 "word, action or value, or is repeated many times; add a dev file before training"
             )
-        finish_dataset(folder, name=name, world=world, about=about, splits=splits)
+        finish_dataset(folder, name=name, world=world, about=about | found, splits=splits)
         for note in notes:
             print(f"note: {note}", file=sys.stderr)
 
@@ -98,15 +117,32 @@ def _file_name(source: Source) -> str:
     return f"{source.folder}/{source.path.name}" if is_told_by_folder else source.path.name
 
 
-def _is_original(path: Path) -> bool:
-    if not path.is_file():
-        raise InputError(
-            f"{path}: a pipe cannot be imported, as it is read more than once; save it to a file"
-        )
-    extension = name_and_format(path)[1]
-    if extension == ".txt":
-        return first_bytes(path).startswith(b"{")
-    return extension is None or (extension == ".json" and is_original(path))
+def _by_name(by_split: Splits) -> dict[str, Path]:
+    """Files by their names, with their split's before it where two have the same."""
+    files = {part.path: split for split, parts in by_split.items() for part in parts}
+    if len({file.name for file in files}) == len(files):
+        return {file.name: file for file in files}
+    return {f"{split}/{number}/{file.name}": file for number, (file, split) in enumerate(files.items())}
+
+
+def _may_be_hub_id(path: Path) -> bool:
+    """A mistyped file's name must not wait on the network."""
+    is_file = name_and_format(path)[1] or path.suffix.lower() in (".zip", ".gz")
+    return len(path.parts) == 2 and not is_file and not path.parent.is_dir()
+
+
+def _check_paths(paths: list[Path], subset: str | None) -> None:
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder{where_published(path)}")
+        if not path.is_dir() and not path.is_file():
+            raise InputError(
+                f"{path}: a pipe cannot be imported, as it is read more than once; save it to a file"
+            )
+        if len(paths) > 1 and (path.is_dir() or is_original(path)):
+            raise InputError(f"{path}: a folder or a benchmark's file must be imported alone")
+        if subset is not None and not path.is_dir():
+            raise InputError(f"{path}: --subset is for a folder or a Hub id, whose card lists the subsets")
 
 
 def _as_shards(tables: Iterable[tuple[str, pa.Table]]) -> Iterator[tuple[str, pa.Table]]:

@@ -1,10 +1,16 @@
 """How a user's own files spell an example. These are the flags of `data import`, `predict` and `teach`."""
 
+import json
+import re
 import reprlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from modeling_demogen.records import InputError, Record
+
+_PYTHON_LIST = re.compile(r"\s*\[\{?'.*\]\s*$", re.DOTALL)
+_JSON_ARRAY = re.compile(r"\s*\[\s*[\[0-9]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +19,8 @@ class QueryLayout:
 
     instruction_column: str = "instruction"
     """The column that holds the instruction."""
+    actions_column: str = "actions"
+    """The column that holds the actions. A query needs none."""
     state_column: str | None = None
     """The column that holds the state. Left out, it is `state` where there is one."""
     columns: str | None = None
@@ -33,14 +41,48 @@ class QueryLayout:
             )
         return record.get(self.column(role))
 
+    def query(self, record: Record) -> Record:
+        """A row's `instruction` as text, and its `state`."""
+        instruction, state = self.cell(record, "instruction"), self.cell(record, "state")
+        if isinstance(instruction, str) and instruction.lstrip().startswith('["'):
+            with suppress(ValueError, RecursionError):
+                instruction = json.loads(instruction)
+        if isinstance(instruction, list) and all(isinstance(word, str) for word in instruction):
+            instruction = " ".join(instruction)
+        refuse_python_list("instruction", instruction)
+        refuse_python_list("state", state)
+        if _is_array(state):
+            raise InputError(
+                "the state is an array, such as a one-hot grid, which does not name what it holds; write it "
+                'as a list of entities, such as [{"shape": "circle", "row": 0, "column": 2}], or import the '
+                "dataset.txt that it was made from"
+            )
+        return {"instruction": instruction, "state": state}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout(QueryLayout):
     """How your own files spell an example."""
 
-    actions_column: str = "actions"
-    """The column that holds the actions."""
     action_separator: str | None = None
     """What divides actions given as one string. Left out, it is whichever of , ; | they use, else spaces."""
     keep_action_case: bool = False
     """Keep actions that differ only in letter case apart. Otherwise they take their commonest spelling."""
+
+
+def refuse_python_list(role: str, cell: object) -> None:
+    if isinstance(cell, str) and _PYTHON_LIST.match(cell):
+        raise InputError(
+            f"{reprlib.repr(cell)} under {role} is a list as Python prints it, which is not JSON and may be "
+            "cut short; save the data with `to_json` or `to_parquet` in place of `to_csv`"
+        )
+
+
+def _is_array(state: object) -> bool:
+    if isinstance(state, str):
+        return bool(_JSON_ARRAY.match(state))
+    return (
+        isinstance(state, list)
+        and bool(state)
+        and all(isinstance(each, list | int | float) for each in state)
+    )

@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -54,33 +54,24 @@ _SPLITS_BY_WORLD = {
 }
 _TYPE_GRAMMARS = {"adverb": "gscan", "relation_normal": "gsrr", "ReaSCAN-Grammer": "reascan"}
 _BATCH_ROWS = 2048
+_EVENTS_TO_TELL = 200_000  # about a thousand examples
 
 
-def is_original(path: Path) -> bool:
-    """Whether a JSON file is one object with `examples`, and not a list or a series of rows."""
-    with open_bytes(path) as stream:
-        events = json_events(stream)
-        try:
-            if next(events, ("", None))[0] != "start_map":
-                return False
-            for _, key in until("end_map", events):
-                if key == "examples":
-                    return True
-                json_value(*next(events), events)
-        except InputError:
-            pass  # whichever reader gets the file will meet the fault again, and can say where it is
-        return False
+class FoundParaphrase(Exception):
+    """The files must be read again from their start, this time with a column for the original wording."""
 
 
 class OriginalFiles:
     """One pass over a benchmark's files. `has_rules` is settled only once `tables` is read to its end."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[Source], is_paraphrased: bool = False) -> None:
         self.sources = sources
         self.world = _world_of(sources[0])
-        self.is_paraphrased = sources[0].name == PARAPHRASED_NAME
+        self.is_paraphrased = is_paraphrased or sources[0].name == PARAPHRASED_NAME
         self._without_rules: str | None = None  # why the world's rules do not apply
         self._seen: set[str] = set()
+        self._accepts = lru_cache(maxsize=1 << 14)(self.world.accepts)
+        self._examples = self._outside_grammar = 0
 
     @property
     def name(self) -> str:
@@ -96,6 +87,11 @@ class OriginalFiles:
             if self.has_rules
             else [f"{self._without_rules}, so {self.world.title}'s rules will not be applied"]
         )
+        if self._outside_grammar and self.has_rules:
+            notes.append(
+                f"{self._outside_grammar:,} of the commands are outside {self.world.title}'s grammar, "
+                "so `data check` and the oracles cannot judge them"
+            )
         missing = sorted(split for split in self.world.split_summaries if split not in self._seen | {"dev"})
         if self.world.name == "reascan" and "train" in self._seen and missing:
             notes.append(
@@ -108,6 +104,8 @@ class OriginalFiles:
         for source in self.sources:
             with open_bytes(*source) as stream, located(str(source)):
                 yield from self._file(source, json_events(stream))
+        if self._outside_grammar == self._examples:
+            self._without_rules = f"no command is in {self.world.title}'s grammar"
 
     def _file(self, source: Source, events: Events) -> Iterator[tuple[str, pa.Table]]:
         if next(events, ("", None))[0] != "start_map":
@@ -175,6 +173,11 @@ class OriginalFiles:
             "actions": clean_actions(_member(example, "target_commands", str), ","),
             "target": _cell(_member(situation, "target_object", dict), "position", size),
         }
+        self._examples += 1
+        if not self.is_paraphrased and not self._accepts(row["instruction"]):
+            if _before_paraphrase(example, self.world):
+                raise FoundParaphrase
+            self._outside_grammar += 1
         if self.is_paraphrased:
             row[ORIGINAL_INSTRUCTION] = _before_paraphrase(example, self.world)
             if row[ORIGINAL_INSTRUCTION] is None:
@@ -183,18 +186,18 @@ class OriginalFiles:
 
 
 def _world_of(source: Source) -> World:
-    """By the grammar of the first command, since the header may come last; or else by the header."""
+    """By the first command that is in some grammar, since the header may come last; or else by the header."""
     declared = "gscan"
     # Reading the file in earnest will meet any fault again, and can say where it is.
     with suppress(InputError, StopIteration), open_bytes(*source) as stream:
         events = json_events(stream)
-        for event, key in events:
+        for event, key in itertools.islice(events, _EVENTS_TO_TELL):
             if event == "map_key" and key == "type_grammar":
                 declared = _TYPE_GRAMMARS.get(str(next(events)[1]), declared)
-            elif event == "map_key" and key == "command":
+            elif event == "map_key" and key in ("command", "meaning"):
                 command = str(next(events)[1]).replace(",", " ")
-                declared = next((name for name, each in WORLDS.items() if each.accepts(command)), declared)
-                break
+                if world := next((each for each in WORLDS.values() if each.accepts(command)), None):
+                    return world
     return WORLDS[declared]
 
 

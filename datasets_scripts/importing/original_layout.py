@@ -5,14 +5,20 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from demogen.datasets_scripts.importing.rows import name_and_format
-from demogen.datasets_scripts.importing.streams import ORIGINAL_NAME, zip_members
+from demogen.datasets_scripts.importing.split_files import split_word
+from demogen.datasets_scripts.importing.streams import ORIGINAL_NAME, first_bytes, json_outline, zip_members
 from modeling_demogen.records import InputError
 
 REASCAN_NAME = "data-compositional-splits.txt"
 REASCAN_FOLDER = "ReaSCAN-compositional"
 PARAPHRASED_NAME = "dataset-paraphrased.txt"
+PUBLISHED = (
+    "gSCAN's files are data/compositional_splits.zip and data/target_length_split.zip in "
+    "https://github.com/LauraRuis/groundedSCAN, and docs/data.md says where the other benchmarks' are. "
+    "`demogen data build` needs no download"
+)
 
-_NAMES = (ORIGINAL_NAME, REASCAN_NAME, PARAPHRASED_NAME)  # a folder with several means the first
+_NAMES = (ORIGINAL_NAME, REASCAN_NAME, PARAPHRASED_NAME)
 _DEPTH = 2  # unpacking a zip may add a folder above those that it holds
 _TEST_FOLDER = re.compile(rf"{REASCAN_FOLDER}-([abc][0-9])", re.IGNORECASE)
 _PATTERN_FOLDER = re.compile(rf"{REASCAN_FOLDER}-p[0-9].*", re.IGNORECASE)
@@ -44,46 +50,102 @@ class Source(NamedTuple):
         return f"test_{match[1].lower()}" if match else None
 
 
+def is_original(path: Path) -> bool:
+    """Whether a file is for the reader of the original generators' files, by its content where it can be."""
+    extension = name_and_format(path)[1]
+    if path.suffix.lower() == ".zip":
+        return True
+    if extension not in (None, ".txt", ".json") or not first_bytes(path).startswith(b"{"):
+        return False
+    try:
+        return any(key == "examples" for key, _ in json_outline(path))
+    except InputError:  # whichever reader gets the file will meet the fault again, and can say where it is
+        return extension != ".json"
+
+
+def where_published(path: Path) -> str:
+    """For the end of a message about a missing file, if it is named like a benchmark or its files."""
+    name = path.name.lower()
+    if Source(path).name in _NAMES or "scan" in name or "gsrr" in name or "_split" in name:
+        return f". {PUBLISHED}"
+    return ""
+
+
 def find_sources(path: Path) -> tuple[list[Source], list[str]]:
-    """The published files in a folder or zip, or else the file `path` itself; and the folders left out."""
+    """The published files in a folder or zip, or else the file `path` itself; and what is left out."""
     if path.is_dir():
-        found = _in_folder(path)
+        found, own = _in_folder(path)
     elif path.suffix.lower() == ".zip":
-        found = _first_named([Source(path, member) for member in zip_members(path)]) or [Source(path)]
+        found, own = _in_zip(path), []
     else:
-        found = [Source(path)]
+        found, own = [Source(path)], []
+    chosen = _choose(path, found) if found else []
+    left_out = [source for source in found if source not in chosen]
+    return chosen, [*own, *(_label(source, path) for source in left_out)]
+
+
+def _choose(path: Path, found: list[Source]) -> list[Source]:
     by_pattern = [source for source in found if _PATTERN_FOLDER.fullmatch(source.folder)]
-    wanted = [source for source in found if source not in by_pattern]
-    if by_pattern and not wanted:
+    main = [source for source in found if source.folder.lower() == REASCAN_FOLDER.lower()]
+    chosen = main + [source for source in found if source.reascan_split]
+    if by_pattern and not chosen:
         raise InputError(
             f"{path}: {by_pattern[0].folder} has commands of one pattern only, and withholds nothing for the "
             f"compositional splits; import the folder that holds {REASCAN_FOLDER} "
             f"and {REASCAN_FOLDER}-a1 to -c2"
         )
-    if len(wanted) < 2:
-        return wanted, [source.folder for source in by_pattern]
-    main = [source for source in wanted if source.folder.lower() == REASCAN_FOLDER.lower()]
-    chosen = main + [source for source in wanted if source.reascan_split]
-    if not chosen or len({source.folder.lower() for source in chosen}) < len(chosen):
-        names = ", ".join(source.member or str(source.path.relative_to(path)) for source in wanted[:5])
+    if chosen:
+        # ReaSCAN is published with copies of gSCAN in folders beside its own.
+        root = _inside(chosen[0], path).parent.parent
+        is_one = len({source.folder.lower() for source in chosen}) == len(chosen) and all(
+            source in chosen or root in _inside(source, path).parent.parents for source in found
+        )
+    else:
+        # A folder stands for its own file, and with several of those for the first of `_NAMES`.
+        top = min(found, key=lambda source: (len(_inside(source, path).parts), _rank(source)))
+        chosen, root = [top], _inside(top, path).parent
+        is_one = all(
+            source == top or (root in _inside(source, path).parents and top.name in _NAMES)
+            for source in found
+        )
+    if not is_one:
+        names = ", ".join(str(_inside(source, path)) for source in found[:5])
         raise InputError(
             f"{path}: there are several data sets here ({names}); unpack or name the one you want"
         )
-    return chosen, [source.folder for source in found if source not in chosen]
+    return chosen
 
 
-def _in_folder(folder: Path) -> list[Source]:
+def _inside(source: Source, path: Path) -> PurePosixPath:
+    return PurePosixPath(source.member or source.path.relative_to(path).as_posix())
+
+
+def _label(source: Source, path: Path) -> str:
+    inside = _inside(source, path)
+    return source.folder if inside.parent.name else inside.name
+
+
+def _rank(source: Source) -> int:
+    return (*_NAMES, source.name).index(source.name)
+
+
+def _in_zip(path: Path) -> list[Source]:
+    members = [Source(path, member) for member in zip_members(path)]
+    if named := [source for source in members if source.name in _NAMES]:
+        return named
+    if len(members) != 1 or not first_bytes(path).startswith(b"{"):
+        raise InputError(f"{path}: there is no {ORIGINAL_NAME} in this zip; unpack it, and import the folder")
+    return [Source(path)]
+
+
+def _in_folder(folder: Path) -> tuple[list[Source], list[str]]:
+    """The original files, and the names of the user's own files beside them."""
+    beside = [file for file in sorted([*folder.glob("*"), *folder.glob("data/*")]) if file.is_file()]
+    own = [file for file in beside if name_and_format(file)[1] not in (None, ".txt") and split_word(file)]
     # Someone's own files may well have the originals from which they were made somewhere below them.
-    is_own = any(
-        name_and_format(file)[1] not in (None, ".txt")
-        for file in [*folder.glob("train*"), *folder.glob("data/train*")]
-    )
-    for depth in range(1 if is_own else _DEPTH + 1):
-        files = sorted(folder.glob("*/" * depth + "data*.txt*"))
-        if found := _first_named([Source(file) for file in files if file.is_file()]):
-            return found
-    return []
-
-
-def _first_named(sources: list[Source]) -> list[Source]:
-    return next((found for name in _NAMES if (found := [each for each in sources if each.name == name])), [])
+    depths = range(1 if own else _DEPTH + 1)
+    files = [file for depth in depths for file in sorted(folder.glob("*/" * depth + "data*.txt*"))]
+    files = [file for file in files if Source(file).name in _NAMES and file.is_file()]
+    if not files and not own:
+        files = [file for file in beside if name_and_format(file)[1] and not file.name.startswith(".")]
+    return [Source(file) for file in files if is_original(file)], [file.name for file in own]

@@ -9,18 +9,19 @@ import pyarrow as pa
 
 from demogen.datasets_scripts.importing.action_lists import Divider, Spellings, clean_actions, decode_list
 from demogen.datasets_scripts.importing.layout import Layout
+from demogen.datasets_scripts.importing.numerals import Numerals
 from demogen.datasets_scripts.importing.rows import is_unicode, read_records
 from demogen.datasets_scripts.importing.split_files import Splits
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION
 from modeling_demogen.records import (
     MAX_ATTRIBUTES,
     POSITION,
-    Entity,
     InputError,
     Record,
     Value,
+    clean_entity,
     clean_instruction,
-    clean_state,
+    list_entities,
     located,
 )
 
@@ -29,14 +30,24 @@ MAX_EXTRA_COLUMNS = 64
 _BATCH_ROWS = 2048
 _ROLES = ("instruction", "state", "actions")
 # Columns that mean something to DemoGen. A user's column of such a name is kept under another.
-_RESERVED = {*_ROLES, "target", "image", "supports", "template", ORIGINAL_INSTRUCTION}
+_RESERVED = {
+    *_ROLES,
+    "target",
+    "image",
+    "supports",
+    "draft",
+    "template",
+    "unseen_template",
+    ORIGINAL_INSTRUCTION,
+}
 
 
 class OwnFiles:
     """Reads the files to validate them and learn their schema and spelling, and again to convert them."""
 
-    def __init__(self, files: Splits, layout: Layout) -> None:
+    def __init__(self, files: Splits, layout: Layout, merge_numerals: bool = False) -> None:
         self._files, self._layout = files, layout
+        self._numerals = None if merge_numerals else Numerals()
         self._kinds: dict[str, set[str]] = defaultdict(set)  # of each attribute's values
         self._divider, self._spellings = Divider(layout.action_separator), Spellings()
         self._separator = " "
@@ -45,11 +56,16 @@ class OwnFiles:
         self._unused_columns: set[str] = set()
         self._reading_notes: dict[str, None] = {}
 
+    @property
+    def codes(self) -> dict[str, tuple[str, str]]:
+        """The attributes whose values stay as written, each with two that would merge as numbers."""
+        return self._numerals.codes if self._numerals else {}
+
     def tables(self) -> Iterator[tuple[str, pa.Table]]:
         self._survey()
         # Positions come last, and the order in which a file happens to list attributes changes nothing.
         names = sorted(self._kinds, key=lambda name: (name in POSITION, name == "column", name))
-        types = {name: _arrow_type(self._kinds[name]) for name in names}
+        types = {name: _arrow_type({"text"} if name in self.codes else self._kinds[name]) for name in names}
         extras = self._extras()
         schema = pa.schema(
             [
@@ -77,7 +93,10 @@ class OwnFiles:
             yield f"columns left out: {', '.join(sorted(self._unused_columns))}"
         if not self._kinds:
             yield "no example has a state; if yours is in another column, give --state-column"
-        if mixed := [name for name, kinds in self._kinds.items() if "text" in kinds and len(kinds) > 1]:
+        for name, (one, other) in self.codes.items():
+            yield f"{name} has both {one} and {other}, so it is text; --merge-numerals makes them one number"
+        mixed = [name for name, kinds in self._kinds.items() if "text" in kinds and len(kinds) > 1]
+        if mixed := [name for name in mixed if name not in self.codes]:
             yield f"these attributes mix numbers and text: {', '.join(mixed)}; write a missing value as null"
         if self._divider.has_strings and self._layout.action_separator is None:
             mark = "spaces" if self._separator == " " else repr(self._separator)
@@ -96,9 +115,9 @@ class OwnFiles:
         return extras
 
     def _records(self, *splits: str) -> Iterator[tuple[str, Record]]:
-        for file in itertools.chain.from_iterable(self._files[split] for split in splits):
+        for file, key in itertools.chain.from_iterable(self._files[split] for split in splits):
             place = None
-            for place, record in read_records(file, self._layout, self._reading_notes.setdefault):
+            for place, record in read_records(file, self._layout, self._reading_notes.setdefault, key):
                 yield place, record
             if place is None:
                 raise InputError(f"{file}: the file has no examples")
@@ -106,7 +125,7 @@ class OwnFiles:
     def _survey(self) -> None:
         for place, record in self._records(*self._files):
             with located(place):
-                self._note_state(self._query(record)[1])
+                self._note_state(record)
                 actions = self._actions(record)
                 if not isinstance(actions, str) or not actions.strip():
                     clean_actions(actions, " ")  # so that faults are met in the order of their rows
@@ -118,15 +137,18 @@ class OwnFiles:
                 with located(place):
                     self._spellings.see(clean_actions(self._actions(record), self._separator))
 
-    def _query(self, record: Record) -> tuple[str, list[Entity]]:
-        instruction, state = (self._layout.cell(record, role) for role in ("instruction", "state"))
-        return clean_instruction(instruction), clean_state(state)
+    def _query(self, record: Record) -> tuple[str, list[object]]:
+        query = self._layout.query(record)
+        return clean_instruction(query["instruction"]), list_entities(query["state"])
 
     def _actions(self, record: Record) -> object:
         return decode_list(self._layout.cell(record, "actions"), self._layout.action_separator)
 
-    def _note_state(self, state: list[Entity]) -> None:
-        for entity in state:
+    def _note_state(self, record: Record) -> None:
+        for written in self._query(record)[1]:
+            entity = clean_entity(written)
+            if self._numerals:
+                self._numerals.see(entity, clean_entity(written, entity.keys() - POSITION))
             for name, value in entity.items():
                 self._kinds[name].add(_kind(value))
         if len(self._kinds) > MAX_ATTRIBUTES:
@@ -141,7 +163,8 @@ class OwnFiles:
     def _rows(self, split: str, textual: set[str], extras: dict[str, str]) -> Iterator[Record]:
         for number, (place, record) in enumerate(self._records(split)):
             with located(place):
-                instruction, state = self._query(record)
+                instruction, written = self._query(record)
+                state = [clean_entity(entity, self.codes) for entity in written]
                 symbols = list(
                     map(self._spellings.usual, clean_actions(self._actions(record), self._separator))
                 )

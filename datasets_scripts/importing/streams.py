@@ -22,6 +22,7 @@ MAX_LINE = 1 << 22  # characters
 
 _CHUNK_BYTES = 1 << 16
 _MAX_DEPTH = 32
+_NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 
 @contextmanager
@@ -104,6 +105,25 @@ def _event_batches(stream: IO[bytes]) -> Iterator[list[tuple[str, Any]]]:
     yield events
 
 
+def json_outline(path: Path) -> Iterator[tuple[str, bool]]:
+    """The keys of the JSON object that a file starts with, and whether each holds a list of objects."""
+    with open_bytes(path) as stream:
+        events = json_events(stream)
+        if next(events, ("", None))[0] != "start_map":
+            return
+        for _, key in until("end_map", events):
+            first = next(events)[0]
+            second = next(events)[0] if first == "start_array" else ""
+            yield key, second == "start_map"
+            _skip_nested(events, _NESTING.get(first, 0) + _NESTING.get(second, 0))
+
+
+def _skip_nested(events: Events, depth: int) -> None:
+    """Pass over the rest of `depth` open arrays and objects, without building them."""
+    while depth:
+        depth += _NESTING.get(next(events)[0], 0)
+
+
 def json_value(event: str, value: Any, events: Events, depth: int = 0) -> Any:
     """The whole value that begins with `event`."""
     if depth > _MAX_DEPTH:
@@ -121,6 +141,17 @@ def json_value(event: str, value: Any, events: Events, depth: int = 0) -> Any:
     if event == "start_array":
         return [json_value(*first, events, depth + 1) for first in until("end_array", events)]
     return float(value) if isinstance(value, Decimal) else value
+
+
+def json_member(key: str, events: Events) -> Events:
+    """The first event of each item of the list that an object has under `key`."""
+    next(events)
+    for _, name in until("end_map", events):
+        first = next(events)[0]
+        if name == key:
+            yield from until("end_array", events)
+        else:
+            _skip_nested(events, _NESTING.get(first, 0))
 
 
 def until(closing: str, events: Events) -> Events:

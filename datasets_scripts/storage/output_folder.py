@@ -8,7 +8,7 @@ from typing import Any
 
 from demogen.datasets_scripts.runtime.files import LOCK_NAME, exclusive
 from demogen.datasets_scripts.storage.card import CARD
-from demogen.datasets_scripts.storage.dataset import MANIFEST, StoredDataset, read_manifest
+from demogen.datasets_scripts.storage.dataset import FOUND, MANIFEST, StoredDataset, read_manifest
 from modeling_demogen.records import InputError
 
 _STAGE = ".dataset.partial"
@@ -53,7 +53,8 @@ def make_once(
 
 def _require_same(existing: StoredDataset, about: dict[str, Any]) -> None:
     for setting in about | existing.about:
-        if (there := existing.about.get(setting)) != (asked := about.get(setting)):
+        there, asked = existing.about.get(setting), about.get(setting)
+        if there != asked and setting != FOUND:
             difference = f"{setting} {there}, not {asked}"
             if isinstance(there, dict) or isinstance(asked, dict):
                 difference = f"other {setting}"

@@ -1,13 +1,13 @@
 """Learn a processor from a training split: its words, its action symbols and its state schema."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from demogen.datasets_scripts.storage.dataset import StoredDataset
+from demogen.datasets_scripts.storage.dataset import FOUND, StoredDataset
 from modeling_demogen import DemoGenProcessor, InputError
 from modeling_demogen.records import POSITION, Value, clean_instruction, clean_value, located
 from modeling_demogen.schema import Attribute, PictureSchema, StateSchema
@@ -23,7 +23,7 @@ def learn_processor(data: StoredDataset, max_run: int) -> DemoGenProcessor:
     words: set[str] = set()
     symbols: set[str] = set()
     longest_run = 1
-    values = _ValueCounts()
+    values = _ValueCounts(data.about.get(FOUND, {}).get("codes", ()))
     with located(f"{data.folder}, split train"):
         has_pictures = "image" in data.schema.names
         columns = ["instruction", "actions", *["state"] * ("state" in data.schema.names and not has_pictures)]
@@ -62,7 +62,8 @@ def _longest_run(actions: pa.ListArray) -> int:
 class _ValueCounts:
     """How often each attribute takes each value: in all entities, and in the first of each state."""
 
-    def __init__(self) -> None:
+    def __init__(self, codes: Collection[str]) -> None:
+        self.codes = codes  # attributes whose values are text, even where they read as numbers
         self.states = self.entities = 0
         self.everywhere: defaultdict[str, Counter[Value]] = defaultdict(Counter)
         self.first: defaultdict[str, Counter[Value]] = defaultdict(Counter)
@@ -73,7 +74,7 @@ class _ValueCounts:
             return
         self.entities += len(states.flatten())
         for counts, part in ((self.everywhere, states), (self.first, pc.list_slice(states, 0, 1))):
-            for name, value, count in _count_values(part.flatten()):
+            for name, value, count in _count_values(part.flatten(), self.codes):
                 counts[name][value] += count
         for name, found in self.everywhere.items():
             _limit(f"distinct values of {name}", len(found), MAX_VALUES)
@@ -101,9 +102,9 @@ class _ValueCounts:
         return StateSchema(attributes, {name: agent[name] for name in marks[:1]})
 
 
-def _count_values(entities: pa.StructArray) -> Iterator[tuple[str, Value, int]]:
+def _count_values(entities: pa.StructArray, codes: Collection[str]) -> Iterator[tuple[str, Value, int]]:
     for declared, column in zip(entities.type, entities.flatten(), strict=True):
         if column.null_count < len(column):
             for found in column.value_counts().to_pylist():
                 if (value := clean_value(declared.name, found["values"])) is not None:
-                    yield declared.name, value, found["counts"]
+                    yield declared.name, found["values"] if declared.name in codes else value, found["counts"]

@@ -59,17 +59,27 @@ def import_(
     layout: Annotated[Layout, tyro.conf.arg(name="")] = _DEFAULT_LAYOUT,
     seed: int = 0,
     overwrite: bool = False,
+    subset: str | None = None,
+    merge_numerals: bool = False,
 ) -> None:
-    """Read the published files of gSCAN, GSRR or ReaSCAN, or your own files.
+    """Read a benchmark's published files, your own files, or a data set on the Hub.
+
+    gSCAN's files are data/compositional_splits.zip and data/target_length_split.zip in
+    https://github.com/LauraRuis/groundedSCAN. docs/data.md says where the other benchmarks' are.
 
     Args:
-        path: A benchmark's file, folder or zip as it was published, or JSON Lines, JSON, CSV, TSV, text or
-            parquet files named after their splits, or their folder.
+        path: A benchmark's file, folder or zip as it was published, or JSON Lines, JSON, CSV, TSV, text,
+            parquet or Arrow files named after their splits, or their folder, or a Hub id.
         out: The folder to write.
         seed: Picks the examples for dev when there is no such split.
         overwrite: Replace a different data set in the folder.
+        subset: Which of the subsets on a data set's card to read.
+        merge_numerals: Read a state's "007" and "7" as one number. Otherwise an attribute with both is text.
     """
-    _print_sizes(import_dataset(path, out, layout=layout, seed=seed, overwrite=overwrite))
+    imported = import_dataset(
+        path, out, layout=layout, seed=seed, overwrite=overwrite, subset=subset, merge_numerals=merge_numerals
+    )
+    _print_sizes(imported)
 
 
 def paraphrase(

@@ -11,7 +11,7 @@ from demogen.datasets_scripts.audit import check_dataset
 from demogen.datasets_scripts.importing.importer import import_dataset
 from demogen.datasets_scripts.storage import open_dataset
 from modeling_demogen.records import InputError
-from tests.reference import reference_file
+from tests.reference import failing_input, reference_file
 
 
 def example(command, actions, agent, *objects):
@@ -82,7 +82,7 @@ def test_plain_gzipped_and_zipped_give_the_same_rows(tmp_path, content, small_gs
     [
         ("a.txt", lambda data: data[: data.index(b"zigzag")], "a.txt: split test, row 1: not valid JSON"),
         ("a.txt", lambda data: b"", "a.txt: the file has no examples"),
-        ("a.txt", lambda data: b"{}", "no examples"),
+        ("a.txt", lambda data: b'{"examples": {}}', "no examples"),
         ("a.txt", lambda data: data + data, "more JSON follows"),
         ("a.txt", lambda data: data.replace(b'"row": "2"', b'"row": "9"'), "train, row 1: row '9' is not"),
         ("a.txt", lambda data: data.replace(b'"command"', b'"order"'), "row 1: 'command' is missing"),
@@ -146,3 +146,57 @@ def test_an_edited_shard_is_audited_as_it_is_and_reported(tmp_path, content):
     assert "test_a-00000.parquet has changed" in report["problems"][0]
     with pytest.raises(InputError, match="damaged"):
         open_dataset(folder)
+
+
+def test_reascan_is_not_taken_for_the_copy_of_gscan_beside_it(tmp_path, capsys):
+    data = import_dataset(failing_input("ReaSCAN-v1.1"), tmp_path)
+    assert data.world == "reascan" and "test_a1" in data.sizes
+    assert "not read: gSCAN-compositional_splits" in capsys.readouterr().err
+
+
+def test_two_data_sets_side_by_side_are_not_chosen_between(tmp_path, content):
+    for name in ("compositional_splits", "target_length_split"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        (tmp_path / "data" / name / "dataset.txt").write_text(json.dumps(content))
+    with pytest.raises(InputError, match=r"several data sets here .compositional_splits/dataset.txt, target"):
+        import_dataset(tmp_path / "data", tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["length-split", "five-shots", "added-adverb", "paraphrased-dataset.txt"])
+def test_the_generators_other_files_pass_the_check(tmp_path, name):
+    report = check_dataset(import_dataset(failing_input(name), tmp_path).folder)
+    assert (report["world"], report["problems"]) == ("gscan", [])
+
+
+def test_a_file_without_the_compositional_splits_withholds_nothing_but_is_still_audited(tmp_path, content):
+    examples = content["examples"]
+    examples["train"] += examples.pop("visual")
+    examples["target_lengths"] = [example("walk,to,a,circle", "walk", (5, 0), ("red", "circle", 1, 5, 5))]
+    [problem] = check_dataset(imported(tmp_path, content).folder)["problems"]
+    assert problem.startswith("test_target_lengths: 1 have other actions than the oracle's")
+
+
+def test_a_command_outside_the_grammar_is_counted_and_not_judged(tmp_path, content):
+    added = example("walk,to,a,circle,sleepily", "stay,walk", (0, 0), ("red", "circle", 1, 0, 1))
+    content["examples"]["train"].append(added)
+    report = check_dataset(imported(tmp_path, content).folder)
+    train = report["splits"]["train"]
+    assert (report["problems"], train["outside_grammar"], train["actions_agree"]) == ([], 1, 1)
+
+
+def test_paraphrases_are_told_by_their_content_even_late_in_the_file(tmp_path, content):
+    last = content["examples"]["visual"][0]
+    for rows in content["examples"].values():
+        for row in rows:
+            row["meaning"] = row["command"]
+    last["command"] = "head,for,the,box."
+    data = imported(tmp_path, content)
+    [row] = data.rows("test_c")
+    assert (row["instruction"], row["original_instruction"]) == ("head for the box", "walk to a square")
+    assert (data.name, data.sizes["train"], check_dataset(data.folder)["problems"]) == ("nl-gscan", 1, [])
+
+
+@pytest.mark.parametrize("name", ["dataset.txt", "compositional_splits.zip", "ReaSCAN-v1.1"])
+def test_a_missing_benchmark_says_where_it_is_published(tmp_path, name):
+    with pytest.raises(InputError, match=r"no such file .* https://github.com/LauraRuis/groundedSCAN"):
+        import_dataset(tmp_path / name, tmp_path / "out")

@@ -1,0 +1,133 @@
+"""Data as other people publish it: SCAN's and COGS's text, spreadsheets' exports, and `datasets`' folders."""
+
+import gzip
+import json
+import shutil
+
+import datasets
+import pytest
+
+from demogen.datasets_scripts.importing.importer import import_dataset
+from demogen.datasets_scripts.importing.layout import Layout
+from modeling_demogen import InputError
+from tests.datasets_scripts.importing.test_misreadings import pairs
+from tests.datasets_scripts.importing.test_own_data import GOOD, imported, json_lines
+from tests.reference import failing_input, reference_file
+
+PAIRS = [("hop twice", ["HOP", "HOP"]), ("hop", ["HOP"]), ("crawl twice", ["CRAWL", "CRAWL"])]
+ROWS = [{"instruction": instruction, "actions": actions} for instruction, actions in PAIRS]
+
+
+def text(line, head=""):
+    return head + "".join(line.format(words, " ".join(actions)) + "\n" for words, actions in PAIRS)
+
+
+FORMS = {
+    "in and out": ("tasks_test_toy.txt", text("IN: {} OUT: {}")),
+    "tabs in a .txt": ("test.txt", text("{}\t{}", "instruction\tactions\n")),
+    "a sep= line": ("test.csv", text("{};{}", "sep=;\ninstruction;actions\n")),
+    "a title": ("test.csv", text("{},{}", "My task,\n,\ninstruction,actions\n")),
+    "no header": ("test.tsv", text("{}\t{}\tone, two")),
+    "a data frame's index": ("test.csv", text("0,{},{}", ",instruction,actions\n")),
+    "word lists": ("test.jsonl", json_lines(r | {"instruction": r["instruction"].split()} for r in ROWS)),
+    "JSON in a .txt": ("test.txt", json_lines(ROWS)),
+    "splits as keys": ("all.json", json.dumps({"version": 1, "test": ROWS})),
+}
+
+
+@pytest.mark.parametrize(("name", "content"), FORMS.values(), ids=FORMS)
+def test_an_ordinary_file_is_read(tmp_path, name, content):
+    data = imported(tmp_path, {name: content})
+    assert [pairs(data, split) for split in data.sizes] == [PAIRS]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"test.csv": "instruction,actions\ngo,['a' 'b']"}, "row 1 .* as Python prints it.* `to_json`"),
+        ({"test.csv": "instruction,state,actions\ngo,[{'a': 1}],a"}, "under state .* as Python prints it"),
+        ({"test.jsonl": GOOD[:-2] + ', "state": [[[0, 1]]]}'}, "row 1: .* one-hot grid.* list of entities"),
+        ({"test.xlsx": b"PK"}, 'test.xlsx: a spreadsheet is not read; save each sheet as "CSV UTF-8"'),
+        ({"a_train.jsonl": GOOD, "b_train.jsonl": GOOD}, "several data sets here .* name the files of one"),
+    ],
+)
+def test_a_refusal_gives_the_true_cause_and_the_remedy(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        imported(tmp_path, files)
+
+
+def test_a_folder_from_save_to_disk_keeps_its_splits(tmp_path):
+    splits = {"train": ROWS, "validation": ROWS[:1], "Gen": ROWS[1:]}
+    saved = datasets.DatasetDict({name: datasets.Dataset.from_list(rows) for name, rows in splits.items()})
+    saved.save_to_disk(tmp_path / "in", num_shards={"train": 2})
+    data = import_dataset(tmp_path / "in", tmp_path / "out")
+    found = {split: pairs(data, split) for split in data.sizes}
+    assert found == {"train": PAIRS, "dev": PAIRS[:1], "gen": PAIRS[1:]}
+
+
+@pytest.mark.parametrize("kept", [0.5, 0.9, -8])
+def test_a_cut_arrow_file_is_refused(tmp_path, kept):
+    datasets.Dataset.from_list(ROWS).save_to_disk(tmp_path / "test")
+    [file] = (tmp_path / "test").glob("*.arrow")
+    whole = file.read_bytes()
+    file.write_bytes(whole[: kept if kept < 0 else int(len(whole) * kept)])
+    with pytest.raises(InputError, match="not readable as an Arrow stream"):
+        import_dataset(tmp_path / "test", tmp_path / "out")
+
+
+def card(*configs):
+    return f"---\n{json.dumps({'configs': configs})}\n---\n"
+
+
+def test_a_card_gives_the_subsets_and_their_splits(tmp_path):
+    configs = [
+        {"config_name": name, "data_files": [{"split": "test", "path": f"{name}-*"}]} for name in ("a", "b")
+    ]
+    with pytest.raises(InputError, match="several subsets; --subset takes one of the card's: a, b"):
+        imported(tmp_path, {"README.md": card(*configs), "a-0.jsonl": GOOD, "b-0.jsonl": json_lines(ROWS)})
+    assert pairs(import_dataset(tmp_path / "in", tmp_path / "out", subset="b")) == PAIRS
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_no_name_in_a_folders_files_leads_out_of_it(tmp_path, is_absolute):
+    datasets.Dataset.from_list(ROWS).save_to_disk(tmp_path / "private")
+    [file] = (tmp_path / "private").glob("*.arrow")
+    outside = str(file.parent) if is_absolute else "../../private"
+    state = json.dumps({"_data_files": [{"filename": f"{outside}/{file.name}"}]})
+    folders = [
+        {"README.md": card({"config_name": "a", "data_files": f"{outside}/*.arrow"})},
+        {"README.md": card({"config_name": "a", "data_dir": outside})},
+        {"dataset_dict.json": json.dumps({"splits": [outside]})},
+        {"state.json": state, "dataset_info.json": "{}"},
+    ]
+    for number, files in enumerate(folders):
+        with pytest.raises(InputError, match=r"no data file in this folder matches|not in its folder"):
+            imported(tmp_path / str(number), files)
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "first"),
+    [
+        ("in-out", "test", ("crawl twice", ["A_CRAWL", "A_CRAWL"])),
+        ("sep-line.csv", "train", ("a", ["X"])),
+        ("title-row.csv", "train", ("a", ["X"])),
+    ],
+)
+def test_the_reported_files_are_read(tmp_path, name, split, first):
+    assert pairs(import_dataset(failing_input(name), tmp_path), split)[0] == first
+
+
+def test_scans_bare_jump_stays_in_train(tmp_path):
+    lines = gzip.decompress(reference_file("scan/tasks_train_addprim_jump.txt.gz").read_bytes()).splitlines()
+    data = imported(tmp_path, {"tasks_train_addprim_jump.txt": b"\n".join(sorted(lines)[::10])})
+    train, dev = (pairs(data, split) for split in ("train", "dev"))
+    assert (len(train) + len(dev), train.count(("jump", ["I_JUMP"]))) == (1467, 147)
+    assert not {words for words, _ in train} & {words for words, _ in dev}
+
+
+def test_cogs_has_no_header_and_commas_among_its_actions(tmp_path):
+    file = shutil.copy(reference_file("cogs/dev.tsv.gz"), tmp_path)
+    data = import_dataset(file, tmp_path / "out", layout=Layout(columns="instruction,actions,case"))
+    row = next(data.rows("dev"))
+    assert (data.sizes, row["case"]) == ({"dev": 3000}, "in_distribution")
+    assert row["actions"][:7] == ["hope", "(", "agent", "=", "Liam", ",", "ccomp"]
