@@ -4,6 +4,7 @@ A bundle keeps a note of how training used its words, so that it can be taught w
 """
 
 import json
+import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .hub import SavedFiles
-from .records import MAX_ACTIONS, InputError, Record, clean_instruction, located
+from .records import MAX_ACTIONS, InputError, Record, clean_instruction, fold, located
 from .rules import (
     MOST_ADDED,
     Actions,
@@ -34,6 +35,8 @@ from .rules import (
 FILE = "usage.json"
 EDGE = ""  # stands for the start and the end of an instruction
 MOST_BORROWED = 2  # known words on each side that a new phrase may include
+
+_WORD_BREAK = re.compile(r"[\s_-]+")
 
 
 @dataclass
@@ -82,12 +85,25 @@ class Usage:
             for right in range(min(len(after), MOST_BORROWED) + 1)
         ]
         for left, right in sorted(reaches, key=sum):
-            phrase = " ".join([*before[len(before) - left :], core, *after[:right]])
+            opening, ending = before[len(before) - left :], after[:right]
+            if any(map(self._stands_alone, [*opening, *ending])):
+                continue
+            phrase = " ".join([*opening, core, *ending])
             if all(has_phrase(instruction, phrase) for instruction in instructions):
                 closing = sum(self._closes_up(instruction, phrase) for instruction in instructions)
                 if 2 * closing >= len(instructions):  # training cannot have had every pair that makes sense
                     return phrase
         return None
+
+    def says_nothing(self, word: str) -> bool:
+        """Whether training never had another word in its place, as with an only article."""
+        places = [after for after in self.followers.values() if word in after]
+        return bool(places) and all(len(after) == 1 for after in places)
+
+    def _stands_alone(self, word: str) -> bool:
+        """Whether training had its neighbours without it too, as with an adjective."""
+        own = self.followers.get(word, set()) - {word}
+        return any(word in after and own & after for after in self.followers.values())
 
     def _closes_up(self, instruction: str, phrase: str) -> bool:
         before, _, after = (part.split() for part in f" {instruction} ".partition(f" {phrase} "))
@@ -110,6 +126,7 @@ class Example(NamedTuple):
     instruction: str  # clean
     actions: Actions
     record: Record
+    as_written: bool = False  # no action is another spelling of a known one
 
 
 class Rival(NamedTuple):
@@ -173,12 +190,51 @@ def learn_rules(
     with located("the phrase to teach"):
         phrase = None if phrase is None else clean_instruction(phrase)
     rules, lessons, processor = bundle.rules, [], bundle.processor
+    known = {*processor.symbols, *(action for rule in rules for action in (*rule.prefix, *rule.suffix))}
+    examples = [example if example.as_written else _respelt(example, known) for example in examples]
     for new, group in by_phrase(examples, set(processor.words), rules, bundle.usage, phrase).items():
         rules = [rule for rule in rules if rule.phrase != new]
         answer = partial(_plain_answers, bundle.with_rules(rules))
         lessons.append(learn(new, group, answer, bundle.usage, processor.symbols))
         rules.append(lessons[-1].rule)
     return rules, lessons
+
+
+def _respelt(example: Example, known: Collection[str]) -> Example:
+    """With each known action in the bundle's own spelling. Any other would be taught as a new action."""
+    actions = _in_known_spelling(example.actions, known)
+    for new in (action for action in actions if action not in known):
+        parts = _in_known_spelling(_WORD_BREAK.split(new), known)
+        alike = [action for action in sorted(known) if _letters(action) == _letters(new) != ""]
+        if meant := alike or (parts if all(part in known for part in parts) else []):
+            raise InputError(
+                f"{example.place}: the model has no action {new!r}, but it has {listed(meant)}; "
+                "write that, or give --keep-action-case if the action is new"
+            )
+    return example._replace(actions=tuple(actions))
+
+
+def _in_known_spelling(written: Sequence[str], known: Collection[str]) -> list[str]:
+    """Mend the letter case, and rejoin an action of several words that was divided at its spaces."""
+    spellings = defaultdict(list)
+    for action in known:
+        spellings[fold(action)].append(action)
+    most_words = max((action.count(" ") + 1 for action in spellings), default=1)
+    actions, start = [], 0
+    while start < len(written):
+        action, length = written[start], 1
+        for count in range(1, min(most_words, len(written) - start) + 1):
+            run = written[start : start + count]
+            found = spellings.get(fold(" ".join(run)), [])
+            if len(found) == 1 and (count == 1 or not all(fold(part) in spellings for part in run)):
+                action, length = found[0], count
+        actions.append(action)
+        start += length
+    return actions
+
+
+def _letters(action: str) -> str:
+    return _WORD_BREAK.sub("", fold(action))
 
 
 def _plain_answers(bundle: Any, queries: Sequence[tuple[str, Record]]) -> list[list[str]]:
@@ -207,7 +263,7 @@ def by_phrase(
     groups: dict[str, list[Example]] = defaultdict(list)
     for example in examples:
         with located(example.place):
-            groups[_core(example.instruction, known, rules, given)].append(example)
+            groups[_core(example.instruction, known, rules, usage, given)].append(example)
     phrases: dict[str, list[Example]] = defaultdict(list)
     for core, group in groups.items():
         if given is None and core not in [rule.phrase for rule in rules]:
@@ -219,13 +275,23 @@ def by_phrase(
     return phrases
 
 
-def _core(instruction: str, known: Collection[str], rules: Sequence[Rule], given: str | None) -> str:
+def _core(
+    instruction: str, known: Collection[str], rules: Sequence[Rule], usage: Usage, given: str | None
+) -> str:
     if given is not None:
         if not has_phrase(instruction, given):
             raise InputError(f"{instruction!r} does not have the phrase {given!r}")
         return given
     rest, taught = take_phrases(instruction, rules)
-    if core := span_of(instruction, {word for word in rest.split() if word not in known}):
+    unknown = dict.fromkeys(word for word in rest.split() if word not in known)
+    if core := span_of(instruction, unknown):
+        # A query is answered without the phrase, so whatever a known word in it meant would be lost.
+        if between := [word for word in core.split() if word not in unknown and not usage.says_nothing(word)]:
+            raise InputError(
+                f"{instruction!r} has the new words {listed(unknown)}, with the known {listed(between)} "
+                "between them; keep one new phrase and use known words for the rest, or give "
+                f"--phrase {core!r} if all of that is one phrase"
+            )
         return core
     if len(taught) > 1:
         raise InputError(f"{instruction!r} has several taught phrases; name the one to teach with --phrase")

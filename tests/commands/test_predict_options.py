@@ -35,9 +35,26 @@ def test_unknown_words_are_answered_only_on_request_and_with_a_warning(bundle, c
         bundle.predict(GOOD | {"instruction": "do nothing"}, allow_unknown_words=True)
 
 
+def test_queries_take_the_column_flags_of_import(bundle, capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("demogen.commands.predict.load_bundle", lambda _: bundle)
+    row = {"Request": GOOD["instruction"].split(), "counter": STATE, "state": "Ohio", "steps": "x"}
+    (tmp_path / "q.jsonl").write_text(lines([row]))
+    (tmp_path / "q.tsv").write_text(f"{json.dumps(STATE)}\t{GOOD['instruction']}\n")
+    flags = ["--instruction-column", "request", "--state-column", "counter", "--actions-column", "steps"]
+
+    def predict(name, *flags):
+        return demogen(capsys, "predict", TRAINED_BUNDLE, "--input", tmp_path / name, *flags)
+
+    assert json.loads(predict("q.jsonl", *flags)[1]) == bundle.predict(GOOD)
+    assert json.loads(predict("q.tsv", "--columns", "state,instruction")[1]) == bundle.predict(GOOD)
+    assert "row 1: there is no column 'instruction'" in predict("q.jsonl")[2]
+    assert "row 1: there is no column 'table'" in predict("q.jsonl", *flags[:3], "table")[2]
+    assert "do not apply" in demogen(capsys, "predict", TRAINED_BUNDLE, "--instruction", "go", *flags)[2]
+
+
 def test_a_pictures_path_counts_from_the_input_file(tmp_path):
     images = ["pictures/a.png", {"path": "b.png", "bytes": None}, "/c.png", "", None]
-    (tmp_path / "q.jsonl").write_text(lines({"image": image} for image in images))
+    (tmp_path / "q.jsonl").write_text(lines({"instruction": "go", "image": image} for image in images))
     found = [row["image"] for _, row in read_queries(tmp_path / "q.jsonl")]
     assert found == [str(tmp_path / "pictures/a.png"), str(tmp_path / "b.png"), "/c.png", None, None]
 

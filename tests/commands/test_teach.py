@@ -89,6 +89,10 @@ def test_the_command_writes_a_bundle_that_knows_the_words_and_answers_the_rest_a
         (example("walk to a circle please", "walk to a circle"), "'please' changes nothing"),
         (example("walk to a circle", "walk to a circle"), "has no new word"),
         (HOP | {"instruction": "wuggly"}, "nothing is left"),
+        (HOP | {"instruction": "walk to the circle jumpily"}, "with the known ['circle'] between them"),
+        (HOP | {"instruction": "walk to a very red round circle"}, "with the known ['red'] between them"),
+        (HOP | {"actions": ["turn_left", "hop"]}, "no action 'turn_left', but it has ['turn left']"),
+        (HOP | {"actions": ["walk turn left"]}, "but it has ['walk', 'turn left']"),
         (HOP | {"actions": None}, "actions are missing"),
         (HOP | {"state": STATE[1:]}, "must be the agent"),
     ],
@@ -103,6 +107,47 @@ def test_a_refusal_names_the_row_and_writes_nothing(capsys, tmp_path, loaded, mo
     assert "e.jsonl, row 2" in message
     assert named in message
     assert [path.name for path in tmp_path.iterdir()] == ["e.jsonl"]
+
+
+def test_a_phrase_takes_in_only_known_words_that_say_nothing_alone(bundle):
+    (lesson,) = bundle.teach(HOP | {"instruction": "walk to a circle like a frog"})
+    assert lesson.rule.phrase == "like a frog"
+    assert bundle.usage.optional_phrase(["walk to a circle while daxing"], "daxing") == "while daxing"
+    assert bundle.usage.optional_phrase(["walk to a circle red daxly"], "daxly") is None
+
+
+WARY = ["turn left", "turn right", "walk"]
+
+
+@pytest.mark.parametrize(
+    ("actions", "flags", "added"),
+    [
+        ([action.title() for action in WARY], [], WARY[:2]),
+        (" ".join(WARY), [], WARY[:2]),
+        (" | ".join(WARY).upper(), [], WARY[:2]),
+        ("turn left/turn right/walk", ["--action-separator", "/"], WARY[:2]),
+        (["Hop", "hop", "hop", "walk"], [], ["hop"] * 3),
+        (["WALK", "walk"], ["--keep-action-case"], ["WALK"]),
+    ],
+)
+def test_examples_are_read_as_import_reads_them_and_in_the_bundles_spelling(
+    capsys, tmp_path, bundle, monkeypatch, actions, flags, added
+):
+    monkeypatch.setattr("demogen.commands.teach.load_bundle", lambda _: bundle)
+    monkeypatch.setattr(bundle, "save_pretrained", lambda folder: folder.mkdir())
+    (tmp_path / "e.jsonl").write_text(
+        lines([{"Say": "walk to a square warily", "see": STATE, "do": actions}])
+    )
+    columns = ["--instruction-column", "say", "--state-column", "see", "--actions-column", "do"]
+    options = ["--examples", tmp_path / "e.jsonl", "--out", tmp_path / "new", *columns, *flags]
+    assert demogen(capsys, "teach", TRAINED_BUNDLE, *options)[0] == 0
+    assert bundle.rules[-1].apply(["walk"]) == [*added, "walk"]
+
+
+def test_python_examples_take_the_spelling_of_an_action_taught_before(bundle):
+    bundle.teach(HOP)
+    shouted = {"instruction": "walk to a circle wuggly", "actions": [each.upper() for each in HOP["actions"]]}
+    assert bundle.teach(HOP | shouted)[0].rule.suffix == ("hop",)
 
 
 def test_teaching_a_phrase_again_replaces_its_rule(bundle):

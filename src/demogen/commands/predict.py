@@ -8,6 +8,7 @@ from typing import Annotated
 import tyro
 
 from demogen.analyses.findings import warning_labels
+from demogen.datasets_scripts.importing.layout import QueryLayout
 from demogen.datasets_scripts.importing.rows import read_records
 from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import say
@@ -22,6 +23,8 @@ from modeling_demogen.records import Record, located
 STANDARD_INPUT = Path("-")
 MOST_DRAWN = 20
 
+_DEFAULT_LAYOUT = QueryLayout()
+
 
 def predict(
     model: Annotated[str, tyro.conf.arg(metavar="MODEL")],
@@ -33,12 +36,13 @@ def predict(
     draw: Path | None = None,
     image: Path | None = None,
     allow_unknown_words: bool = False,
+    layout: Annotated[QueryLayout, tyro.conf.arg(name="")] = _DEFAULT_LAYOUT,
 ) -> None:
     """Print one JSON line for each query, in order, with its actions and supports.
 
     Args:
         model: A bundle's folder or Hub id.
-        input: Queries as JSON Lines, JSON, CSV or parquet; - reads JSON Lines from standard input.
+        input: Queries in any format of `data import`; - reads JSON Lines from standard input.
         instruction: A single query's instruction, in place of --input.
         state: Its state: a JSON list of entities, or a file that holds one.
         seed: Seed of the supports. The default is the bundle's.
@@ -48,6 +52,8 @@ def predict(
     """
     if (input is None) == (instruction is None) or (input is not None and (state, image) != (None, None)):
         raise InputError("give either --input FILE, or --instruction TEXT with its --state or --image")
+    if input is None and layout != _DEFAULT_LAYOUT:
+        raise InputError("the column options describe the file of --input, and do not apply to --instruction")
     if image is not None and not image.is_file():
         raise InputError(f"{image}: no such file")
     if draw is not None and (draw.is_dir() or draw.suffix.lower() != ".svg"):
@@ -57,7 +63,7 @@ def predict(
         picture = {} if image is None else {"image": str(image)}
         queries = [("the query", {"instruction": instruction, "state": _state_text(state), **picture})]
     else:
-        queries = read_queries(input)
+        queries = read_queries(input, layout)
 
     bundle = load_bundle(model)
     if image is not None and not bundle.processor.reads_pictures:
@@ -76,12 +82,18 @@ def predict(
         _write_drawing(draw, bundle, drawn, answered)
 
 
-def read_queries(path: Path) -> Iterator[tuple[str, Record]]:
+def read_queries(path: Path, layout: QueryLayout = _DEFAULT_LAYOUT) -> Iterator[tuple[str, Record]]:
     """Each row and its place. A picture's path counts from the file's folder, or for a pipe from this one."""
     if path != STANDARD_INPUT and not path.exists():
         raise InputError(f"{path}: no such file")
     folder = path.parent if path.is_file() else Path()
-    return ((place, _with_picture_from(folder, row)) for place, row in read_records(path))
+    rows = read_records(path, layout, lambda note: say(f"note: {note}"))
+    return ((place, _as_query(place, _with_picture_from(folder, row), layout)) for place, row in rows)
+
+
+def _as_query(place: str, row: Record, layout: QueryLayout) -> Record:
+    with located(place):
+        return row | layout.query(row)
 
 
 def _with_picture_from(folder: Path, row: Record) -> Record:

@@ -6,13 +6,15 @@ from typing import Annotated
 import tyro
 
 from demogen.commands.predict import read_queries
-from demogen.datasets_scripts.importing.action_lists import SEPARATORS, clean_actions, decode_list
+from demogen.datasets_scripts.importing.action_lists import read_actions
+from demogen.datasets_scripts.importing.layout import Layout
 from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.loading import load_bundle
 from modeling_demogen import InputError
-from modeling_demogen.records import located
 from modeling_demogen.teaching import Example, read_example
+
+_DEFAULT_LAYOUT = Layout()
 
 
 def teach(
@@ -21,6 +23,7 @@ def teach(
     examples: Path,
     out: Path,
     phrase: str | None = None,
+    layout: Annotated[Layout, tyro.conf.arg(name="")] = _DEFAULT_LAYOUT,
 ) -> None:
     """Learn a rule for each new word or phrase, print it, and write a bundle that also knows it.
 
@@ -32,7 +35,7 @@ def teach(
     """
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is in the way of the new bundle; choose another --out")
-    if not (read := _read_examples(examples)):
+    if not (read := _read_examples(examples, layout)):
         raise InputError(f"{examples}: there are no examples")
     bundle = load_bundle(model)
     lessons = bundle.teach(read, phrase)
@@ -44,17 +47,14 @@ def teach(
     say(f"The new bundle is in {out}.")
 
 
-def _read_examples(path: Path) -> list[Example]:
-    """Actions in one string are divided as `data import` does: at the file's separator, or else at spaces."""
-    rows, examples = list(read_queries(path)), []
-    texts = "".join(actions for _, row in rows if isinstance(actions := row.get("actions"), str))
-    separator = next((mark for mark in SEPARATORS if mark in texts), " ")
-    for place, row in rows:
-        with located(place):
-            actions = clean_actions(decode_list(row.get("actions"), None), separator)
-        examples.append(read_example(place, row | {"actions": actions}))
-    return examples
+def _read_examples(path: Path, layout: Layout) -> list[Example]:
+    rows = list(read_queries(path, layout))
+    examples = [
+        read_example(place, row | {"actions": actions})
+        for (place, row), actions in zip(rows, read_actions(rows, layout), strict=True)
+    ]
+    return [example._replace(as_written=layout.keep_action_case) for example in examples]
 
 
 def main(arguments: list[str]) -> None:
-    tyro.cli(teach, args=arguments, prog="demogen teach")
+    tyro.cli(teach, args=arguments, prog="demogen teach", config=(tyro.conf.FlagCreatePairsOff,))
