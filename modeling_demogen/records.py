@@ -102,6 +102,8 @@ def clean_instruction(instruction: object) -> str:
         raise InputError(f"the instruction must be text, not {reprlib.repr(instruction)}")
     if len(instruction) > MAX_CHARACTERS:
         raise InputError(f"the instruction has {len(instruction)} characters; the limit is {MAX_CHARACTERS}")
+    if "\0" in instruction:
+        raise InputError(f"the instruction {reprlib.repr(instruction)} has a NUL character")
     cleaned = _fold_repeated(instruction).rstrip(_FULL_STOPS + " ")
     if not cleaned:
         raise InputError(f"the instruction {reprlib.repr(instruction)} is empty")

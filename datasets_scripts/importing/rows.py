@@ -95,7 +95,8 @@ def _lines(stream: IO[bytes], place: str) -> Iterator[str]:
             if len(line) > MAX_LINE:
                 raise InputError(f"{place} {number}: longer than the limit of {MAX_LINE} characters")
             if "\0" in line or not is_unicode(line):
-                raise InputError(f"{place} {number}: not UTF-8 text; save the file as UTF-8")
+                why = ", as it has a NUL character" * ("\0" in line)
+                raise InputError(f"{place} {number}: not UTF-8 text{why}; save the file as UTF-8")
             yield line
     finally:
         with suppress(ValueError):  # already closed

@@ -91,6 +91,8 @@ def _event_batches(stream: IO[bytes]) -> Iterator[list[tuple[str, Any]]]:
     events = ijson.sendable_list()
     parser = ijson.basic_parse_coro(events, multiple_values=True)
     chunk = stream.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
+    if not chunk:
+        return
     try:
         while chunk:
             parser.send(chunk)

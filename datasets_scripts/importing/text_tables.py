@@ -95,12 +95,14 @@ def _shape(top: list[str], source: str, layout: QueryLayout, note: Callable[[str
     if not filled:
         return _Shape(",", [], len(top))
     first_number, first = filled[0]
+    # Without a header to go by, the delimiter is one that gives every line as many cells.
+    even = [each for each in _DELIMITERS if len({len(cells(line, each)) for _, line in filled}) == 1]
     if layout.columns is not None:
         names = [name.strip().lower() for name in layout.columns.split(",")]
         if not any(names):
             raise InputError("--columns must name the columns in order, such as instruction,actions")
-        delimiter = next((each for each in _DELIMITERS if len(cells(first, each)) == len(names)), None)
-        delimiter = delimiter or widest(first)
+        fitting = (each for each in (*even, *_DELIMITERS) if len(cells(first, each)) == len(names))
+        delimiter = next(fitting, widest(first))
         is_header = [cell.strip().lower() for cell in cells(first, delimiter)] == names
         return _Shape(delimiter, names, first_number if is_header else 0)
 
@@ -114,10 +116,19 @@ def _shape(top: list[str], source: str, layout: QueryLayout, note: Callable[[str
                 note(f"{source}: the header is line {number}, and what stands above it was not read")
             return _Shape(delimiter, names, number)
 
-    delimiter = widest(first)
+    delimiter = next((each for each in even if len(cells(first, each)) > 1), widest(first))
     rows = [cells(line, delimiter) for _, line in filled]
     if not _is_like_the_rest(rows[0], rows[1:]):
-        return _Shape(delimiter, rows[0], first_number)
+        raise InputError(
+            f"{source}, line {first_number}: there is no column {layout.column('instruction')!r}, only "
+            f"{reprlib.repr(rows[0])}; --instruction-column names another, and --columns those of a table "
+            "without a header"
+        )
+    if len(rows[0]) > 2 and all(len(row[0].split()) < 2 for row in rows):
+        raise InputError(
+            f"{source}: there is no header, and the first column looks like labels, not instructions; "
+            "name the columns in order with --columns, such as case,instruction,actions"
+        )
     names = [layout.column("instruction"), layout.column("actions")]
     names += [f"column_{number}" for number in range(3, len(rows[0]) + 1)]
     note(f"no header, so the columns were taken as {','.join(names)}; --columns names them")

@@ -49,6 +49,8 @@ def test_queries_take_the_column_flags_of_import(bundle, capsys, tmp_path, monke
     assert json.loads(predict("q.tsv", "--columns", "state,instruction")[1]) == bundle.predict(GOOD)
     assert "row 1: there is no column 'instruction'" in predict("q.jsonl")[2]
     assert "row 1: there is no column 'table'" in predict("q.jsonl", *flags[:3], "table")[2]
+    (tmp_path / "none.csv").write_text("instruction,state\n")
+    assert "none.csv has no queries" in predict("none.csv")[2]
     assert "do not apply" in demogen(capsys, "predict", TRAINED_BUNDLE, "--instruction", "go", *flags)[2]
 
 

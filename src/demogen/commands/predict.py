@@ -80,6 +80,8 @@ def predict(
                 drawn.append(prediction | {"state": parsed.query.get("state")})
     if draw is not None:
         _write_drawing(draw, bundle, drawn, answered)
+    elif not answered and input != STANDARD_INPUT:
+        say(f"note: {input} has no queries")
 
 
 def read_queries(path: Path, layout: QueryLayout = _DEFAULT_LAYOUT) -> Iterator[tuple[str, Record]]:
