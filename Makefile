@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# `make run` needs none of the extras.
+RUNNABLE := $(if $(wildcard $(INSTALLED)),$(INSTALLED),.venv/runnable)
+IS_SUPPORTED := import sys; sys.exit(sys.version_info < (3, 11))
 SAVE_AGAIN := import sys; from modeling_demogen import DemoGenModel; \
 	DemoGenModel.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[1])
 
 .PHONY: run test lint install checkpoints
 
-run: $(INSTALLED)
+run: $(RUNNABLE)
 	$(BIN)/demogen run $(ARGS)
 
 test: $(INSTALLED)
@@ -29,7 +32,13 @@ checkpoints: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): setup.cfg constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+$(INSTALLED): PACKAGE := .[dev]
+.venv/runnable: PACKAGE := .
+$(INSTALLED) .venv/runnable: setup.cfg constraints.txt
+	@$(BIN)/python -c '$(IS_SUPPORTED)' 2>/dev/null || { \
+		$(PYTHON) -c '$(IS_SUPPORTED)' || { \
+			echo "DemoGen needs Python 3.11 or later; name one, as in: make run PYTHON=python3.12" >&2; exit 1; }; \
+		$(PYTHON) -m venv --clear .venv; }
+	@$(BIN)/python -c 'import pip' 2>/dev/null || $(BIN)/python -m ensurepip
+	$(BIN)/python -m pip install --prefer-binary -c constraints.txt -e "$(PACKAGE)"
 	touch $@

@@ -7,6 +7,8 @@ instruction runs no code and unpickles nothing.
 
 import hashlib
 import json
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -282,6 +284,16 @@ _FEWEST_IN_CELL = 39  # below this, faiss warns that it cannot place the centres
 _SAMPLED_IN_CELL = 64
 
 
+def _faiss() -> Any:
+    """On macOS, faiss and torch each bring an OpenMP. The second aborts, or crashes in its threads."""
+    if sys.platform != "darwin":
+        return import_extra("faiss", "retrieval")
+    os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
+    faiss = import_extra("faiss", "retrieval")
+    faiss.omp_set_num_threads(1)
+    return faiss
+
+
 @dataclass(frozen=True, eq=False)
 class Retriever:
     """The training examples and an index of them. Make one with `build` or `load`."""
@@ -297,7 +309,7 @@ class Retriever:
     ) -> "Retriever":
         """The result depends on the arguments alone: every random choice has a fixed seed."""
         check_settings(settings, "retrieval.")
-        faiss = import_extra("faiss", "retrieval")
+        faiss = _faiss()
         space = VectorSpace.fit(examples, settings, with_actions=method == "gandr")
         count = min(settings.cells, len(examples) // _FEWEST_IN_CELL)
         centres = np.zeros((0, space.dimensions), np.float32)
@@ -351,7 +363,7 @@ class Retriever:
     @cached_property
     def _index(self) -> Any:
         """Vectors are worked out again and not stored: that takes seconds, and they dwarf the rest."""
-        faiss, space = import_extra("faiss", "retrieval"), self.space
+        faiss, space = _faiss(), self.space
         index = faiss.IndexFlatIP(space.dimensions)
         if len(self.centres):
             index.add(self.centres)

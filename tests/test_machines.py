@@ -3,19 +3,23 @@
 import errno
 import fcntl
 import os
+import shutil
 import subprocess
+import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 import torch
 from accelerate import PartialState
 from accelerate.state import AcceleratorState
+from packaging.requirements import Requirement
 
 from demogen.datasets_scripts.runtime.files import exclusive
-from demogen.datasets_scripts.runtime.processes import processes
+from demogen.datasets_scripts.runtime.processes import in_turn, processes
 from demogen.train import loop
 from demogen.train.settings import Runtime
-from modeling_demogen import DemoGenError
+from modeling_demogen import DemoGenError, retrieval
 from tests.reference import ROOT
 
 
@@ -48,14 +52,32 @@ def test_the_process_group_waits_for_whole_stages(start_stage, monkeypatch):
     assert started.value.args[0] > timedelta(days=3)
 
 
-@pytest.mark.filterwarnings("ignore:.*flock")
-def test_without_flock_the_lock_of_a_killed_job_is_named(tmp_path, monkeypatch):
+@pytest.fixture
+def lock(tmp_path, monkeypatch):
+    """What a killed job leaves on a file system without `flock`."""
+
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
-    lock = tmp_path / ".lock"
-    lock.write_text("4242\nanother-node\n")
+    (tmp_path / ".lock").write_text("4242\nanother-node\n")
+    return tmp_path / ".lock"
+
+
+@pytest.mark.filterwarnings("ignore:.*flock")
+def test_without_flock_a_wait_names_the_lock_and_ends_once_it_is_deleted(lock, monkeypatch):
+    def obey(message):
+        assert message.endswith(f"delete {lock}")
+        lock.unlink()
+
+    monkeypatch.setattr("demogen.datasets_scripts.runtime.processes.say", obey)
+    with in_turn(lock):
+        assert "another-node" not in lock.read_text()
+    assert not lock.exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*flock")
+def test_without_flock_the_lock_of_a_killed_job_is_named(tmp_path, lock):
     with pytest.raises(DemoGenError, match=f"delete {lock}$"), exclusive(tmp_path):
         pass
     lock.unlink()
@@ -87,3 +109,61 @@ def test_the_slurm_script_gives_srun_its_cores_and_each_node_its_rank(tmp_path):
     assert (
         "--num_processes 16 --machine_rank 1 --main_process_ip first -m demogen run --preset paper" in printed
     )
+
+
+@pytest.fixture
+def make(tmp_path):
+    """Run a copy of the Makefile with a stand-in for Python, and give its output."""
+    for name in ("Makefile", "setup.cfg", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    body = """case "$1 $2" in
+        -c*) exec {real} -S -c "import sys; sys.version_info = {version}; sys.modules['pip'] = sys; $2";;
+        "-m venv") rm -rf .venv; mkdir -p .venv/bin
+            for name in python demogen pytest; do cp "$0" .venv/bin/$name; done;;
+        *) echo "ran $*";;
+    esac"""
+
+    def run(target, version):
+        python = script(tmp_path / "python", body.format(real=sys.executable, version=version))
+        return subprocess.run(
+            ["make", "-s", target, f"PYTHON={python}"],
+            cwd=tmp_path,
+            env={"PATH": os.environ["PATH"]},
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+def test_an_old_python_is_refused_before_anything_is_made(make, tmp_path):
+    done = make("run", (3, 10))
+    assert done.returncode and "needs Python 3.11" in done.stderr
+    assert not (tmp_path / ".venv").exists()
+
+
+def test_make_run_replaces_an_unfit_venv_and_installs_no_extra(make, tmp_path):
+    script(tmp_path / ".venv/bin/python", "exit 1")
+    assert make("run", (3, 11)).stdout.endswith("-e .\nran run\n")
+    assert make("run", (3, 11)).stdout == "ran run\n"
+    assert "-e .[dev]\n" in make("test", (3, 11)).stdout
+    assert make("run", (3, 11)).stdout == "ran run\n"
+
+
+def test_a_venv_that_only_lacks_pip_is_kept(make, tmp_path):
+    script(tmp_path / ".venv/bin/python", '[ "$2" != "import pip" ] && echo "kept $2"')
+    script(tmp_path / ".venv/bin/demogen", "")
+    assert make("run", (3, 11)).stdout.endswith("kept ensurepip\nkept pip\n")
+
+
+def test_on_macos_faiss_is_not_pinned_and_keeps_to_one_thread(monkeypatch):
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pin = Requirement(next(line for line in lines if line.startswith("faiss")).partition("#")[0])
+    assert [pin.marker.evaluate({"sys_platform": name}) for name in ("linux", "darwin")] == [True, False]
+
+    threads, environment = [], {}
+    monkeypatch.setitem(sys.modules, "faiss", SimpleNamespace(omp_set_num_threads=threads.append))
+    monkeypatch.setattr(retrieval, "os", SimpleNamespace(environ=environment))
+    monkeypatch.setattr(retrieval, "sys", SimpleNamespace(platform="darwin"))
+    retrieval._faiss()
+    assert (threads, environment) == ([1], {"KMP_DUPLICATE_LIB_OK": "TRUE"})

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
+from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from demogen.datasets_scripts.runtime.files import exclusive
@@ -45,6 +46,19 @@ def owning(folder: Path) -> Iterator[None]:
         with main_first() as is_main:
             if is_main:
                 stack.enter_context(exclusive(folder))
+        yield
+
+
+@contextmanager
+def in_turn(path: Path) -> Iterator[None]:
+    """Wait for the lock at `path`. Without `flock` a killed job leaves it, so the wait is never silent."""
+    lock = FileLock(path)
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        say(f"waiting for another process. If there is none, a killed job left its lock: delete {path}")
+        held = lock.acquire()
+    with held:
         yield
 
 

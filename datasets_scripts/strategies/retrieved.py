@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import ClassVar
 
-from filelock import FileLock
-
 from demogen.datasets_scripts.runtime.files import atomic
-from demogen.datasets_scripts.runtime.processes import say
+from demogen.datasets_scripts.runtime.processes import in_turn, say
 from demogen.datasets_scripts.strategies.examples import read_examples
 from demogen.datasets_scripts.strategies.registry import Resources, Strategy, register_strategy
 from modeling_demogen.records import Record
@@ -32,7 +30,7 @@ class Retrieved(Strategy):
         kept = resources.folder / f"{self.method}-{key}"
         resources.folder.mkdir(parents=True, exist_ok=True)
         # A lock and not a barrier: one process builds while the others wait, even those of another run.
-        with FileLock(kept.with_suffix(".lock")):
+        with in_turn(kept.with_suffix(".lock")):
             if not kept.exists():
                 with atomic(kept) as scratch:
                     self._build().save(scratch)
