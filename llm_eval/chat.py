@@ -4,6 +4,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from demogen.datasets_scripts.runtime.clock import template_with_fixed_date
 from modeling_demogen.hub import first_line
 from modeling_demogen.records import InputError
 
@@ -60,7 +61,10 @@ class Chat:
     def _render(self, conversation: list[dict[str, str]], opens_answer: bool) -> str:
         try:
             return self.tokenizer.apply_chat_template(
-                conversation, tokenize=False, add_generation_prompt=opens_answer
+                conversation,
+                tokenize=False,
+                add_generation_prompt=opens_answer,
+                chat_template=template_with_fixed_date(self.tokenizer),
             )
         except TemplateError as error:
             raise InputError(f"its chat template refuses the prompt: {first_line(error)}") from None

@@ -12,12 +12,15 @@ from urllib.parse import urlsplit
 
 from tqdm import tqdm
 
+from demogen.datasets_scripts.runtime.clock import template_with_fixed_date
 from demogen.datasets_scripts.runtime.files import read_json, write_json
 from modeling_demogen.hub import SavedFiles, hub_reason
 from modeling_demogen.records import DemoGenError, InputError, import_extra
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
 _REFUSAL_CODES = ("content_filter", "content_policy_violation")
+_UNSUPPORTED_CODES = ("unsupported_parameter", "unsupported_value")
+_ADAPTABLE = {"max_tokens", "temperature"}
 
 
 @dataclass(frozen=True)
@@ -112,21 +115,32 @@ def _endpoint(paraphraser: Paraphraser) -> Callable[[str], Reply]:
         base_url=paraphraser.endpoint, api_key=key or "none", max_retries=paraphraser.retries
     )
 
-    def failure(cause: str) -> DemoGenError:
+    def failure(cause: str, resumes: bool = True) -> DemoGenError:
         cause = cause.replace(key, "***") if key else cause  # servers quote a wrong key, and logs are files
-        return DemoGenError(
-            f"{paraphraser.endpoint}: {' '.join(cause.split())[:400]}; "
-            "the replies so far are kept, so the same command resumes"
+        kept = "; the replies so far are kept, so the same command resumes" if resumes else ""
+        return DemoGenError(f"{paraphraser.endpoint}: {' '.join(cause.split())[:400]}{kept}")
+
+    rejected: set[str] = set()
+
+    def complete(prompt: str) -> Any:
+        """Reasoning models reject both options by name. Older servers would ignore the limit's new name."""
+        limit = "max_completion_tokens" if "max_tokens" in rejected else "max_tokens"
+        options = {limit: paraphraser.max_new_tokens} | (
+            {} if "temperature" in rejected else {"temperature": 0}
         )
+        try:
+            return client.chat.completions.create(
+                model=paraphraser.model, messages=[{"role": "user", "content": prompt}], **options
+            )
+        except openai.BadRequestError as error:
+            if error.code not in _UNSUPPORTED_CODES or error.param not in options.keys() & _ADAPTABLE:
+                raise
+            rejected.add(error.param)
+        return complete(prompt)
 
     def ask(prompt: str) -> Reply:
         try:
-            answer = client.chat.completions.create(
-                model=paraphraser.model,
-                messages=[{"role": "user", "content": prompt}],
-                temperature=0,
-                max_tokens=paraphraser.max_new_tokens,
-            )
+            answer = complete(prompt)
             choice = answer.choices[0]
             text, refusal = choice.message.content or "", choice.message.refusal
             # A lone surrogate is valid in JSON, but cannot be saved.
@@ -139,6 +153,12 @@ def _endpoint(paraphraser: Paraphraser) -> Callable[[str], Reply]:
             raise failure(str(error).rstrip(".")) from None
         except (AttributeError, IndexError, TypeError, ValueError):
             raise failure("its answer is not a chat completion") from None
+        if not text and choice.finish_reason == "length":
+            # Hidden reasoning counts against the limit. Every other request would be paid for in vain too.
+            raise failure(
+                f"it used all {paraphraser.max_new_tokens} tokens before it replied; raise --max-new-tokens",
+                False,
+            )
         refused = bool(refusal) or choice.finish_reason == "content_filter"
         return Reply(text, refused, cut_off=choice.finish_reason == "length")
 
@@ -149,7 +169,9 @@ def _local_model(paraphraser: Paraphraser) -> Callable[[str], Reply]:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    device = torch.accelerator.current_accelerator(check_available=True)
+    from demogen.datasets_scripts.runtime.processes import on_cpu
+
+    device = None if on_cpu() else torch.accelerator.current_accelerator(check_available=True)
     try:
         SavedFiles(paraphraser.model, {}).check_model()
         tokenizer = AutoTokenizer.from_pretrained(paraphraser.model, trust_remote_code=False)
@@ -176,7 +198,12 @@ def _local_model(paraphraser: Paraphraser) -> Callable[[str], Reply]:
             inputs = tokenizer(f"{prompt}\n{begun}", return_tensors="pt")
         else:
             chat = [{"role": "user", "content": prompt}]
-            inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+            inputs = tokenizer.apply_chat_template(
+                chat,
+                add_generation_prompt=True,
+                return_tensors="pt",
+                chat_template=template_with_fixed_date(tokenizer),
+            )
         length = inputs["input_ids"].shape[1]
         room = min(paraphraser.max_new_tokens, context - length) if context else paraphraser.max_new_tokens
         if room < 1:

@@ -14,7 +14,16 @@ from demogen.llm_eval.prompts import state_text
 from demogen.llm_eval.settings import PromptSettings
 from demogen.llm_eval.spelling import Spelling
 from modeling_demogen import InputError
-from tests.llm_eval.tiny import END_OF_TEXT, END_OF_TURN, ROWS, SPECIAL, START, STATE, make_tokenizer
+from tests.llm_eval.tiny import (
+    END_OF_TEXT,
+    END_OF_TURN,
+    ROWS,
+    SPECIAL,
+    START,
+    STATE,
+    TEMPLATE,
+    make_tokenizer,
+)
 
 ANSWERS = Answers(["push", "turn left", "walk"], 3)
 QUERY = {"instruction": "Push a  red circle.", "state": STATE, "supports": [ROWS[0], ROWS[3]]}
@@ -185,3 +194,17 @@ def test_every_benchmarks_entities_and_answers_are_written_whole(world, tmp_path
     for found, row in prompter.prompts(data, "train", data.sample("train", 20).tolist()):
         assert found.text.count(" x: ") == len(row["state"])
         assert found.spelling.read(found.spelling.write(row["actions"])) == row["actions"]
+
+
+@pytest.mark.parametrize(
+    ("opening", "printed"),
+    [
+        ("Today: {{ strftime_now('%d %b %Y %H:%M') }}", "Today: 26 Jul 2024 00:00"),
+        ("{% set form = '%A %-m/%d, 5%%d' %}{{ strftime_now(form) + '!' }}", "Friday 7/26, 5%d!"),
+        ("  {% if strftime_now is defined %}{{ strftime_now('%F') }}{% endif %}", "2024-07-26"),
+        ("\nNo date", "\nNo date"),
+    ],
+)
+def test_a_template_that_prints_the_date_gives_the_same_prompt_on_every_day(opening, printed):
+    chat = Chat(make_tokenizer(chat_template=opening + TEMPLATE))
+    assert chat.text(chat.prompt("walk")).startswith(f"{printed}<|begin_of_text|>")

@@ -35,8 +35,8 @@ def completion(content, finish_reason="stop", refusal=None):
     return 200, {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}]}
 
 
-def failure(status, message, code=None):
-    return status, {"error": {"message": message, "code": code}}
+def failure(status, message, code=None, param=None):
+    return status, {"error": {"message": message, "code": code, "param": param}}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -49,6 +49,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.last = self.path, self.headers["Authorization"], request
         scripted = self.server.script.get(asked)
         status, body = scripted.pop(0) if scripted else completion(f"1. Please, {asked}.\n2. {asked} now!")
+        if request["model"] == "reasoner" and "max_tokens" in request:  # as OpenAI's reasoning models answer
+            status, body = failure(400, "Unsupported parameter", "unsupported_parameter", "max_tokens")
+        elif request["model"] == "reasoner" and request.get("temperature", 1) != 1:
+            status, body = failure(400, "Unsupported value", "unsupported_value", "temperature")
         content = (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "text/html" if isinstance(body, str) else "application/json")
@@ -128,6 +132,15 @@ def test_rate_limits_are_waited_out_and_bad_replies_are_counted(server, paraphra
     assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
+def test_a_reasoning_model_is_asked_with_the_options_that_it_takes(server, paraphrase, tmp_path):
+    assert paraphrase("--model", "reasoner", "--concurrency", 1, "--max-new-tokens", 99)[0] == 0
+    request = server.last[2]
+    assert request.keys() == {"model", "messages", "max_completion_tokens"}
+    assert request["max_completion_tokens"] == 99
+    assert len(server.asked) == len(INSTRUCTIONS) + 2
+    assert counts(tmp_path)["accepted"] == 2 * len(INSTRUCTIONS)
+
+
 def test_template_mode_asks_once_for_all_objects(server, paraphrase, tmp_path):
     server.script = {"push a {1}": [completion("1. Press the {1}\n2. Press it\n3. Press the {1} to the {2}")]}
     assert paraphrase("--mode", "template")[0] == 0
@@ -174,6 +187,8 @@ def test_a_stopped_run_pays_for_nothing_twice(server, paraphrase, tmp_path):
         (failure(401, f"wrong key {KEY}"), "set OPENAI_API_KEY"),
         (failure(404, "no such model"), "no such model"),
         ((200, "<html>welcome</html>"), "not a chat completion"),
+        (completion("", "length"), "raise --max-new-tokens"),
+        (failure(400, "max_tokens is too large", "invalid_value", "max_tokens"), "too large"),
         ((200, {"choices": []}), "not a chat completion"),
         (completion("I would rather not."), "no usable paraphrase (instructions 5, accepted 0"),
     ],
@@ -221,7 +236,7 @@ def test_a_list_is_read_without_its_decoration():
     assert read_list(reply, cut_off=False) == ["push it now", "don't zig zag {1}"]
 
 
-@pytest.mark.parametrize("chat_template", [None, "{{ messages[0].content }}"])
+@pytest.mark.parametrize("chat_template", [None, "{{ messages[0].content if strftime_now('%Y') == '2024' }}"])
 def test_a_local_model_is_greedy_and_is_not_loaded_for_cached_replies(tmp_path, chat_template):
     words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(["?", "push", "it", "now"])}, "?"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
