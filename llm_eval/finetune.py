@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from accelerate.utils import compare_versions
 
 from demogen.datasets_scripts.runtime.files import read_json
 from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, progress, say
@@ -156,6 +157,11 @@ def _shards(settings: AdapterTraining) -> int:
         return 1
     if os.environ.get("FSDP_VERSION") != "2":
         raise InputError("only FSDP 2 is supported; set fsdp_version: 2, as configs/fsdp.yaml does")
+    if compare_versions("accelerate", "<", "1.16"):
+        raise InputError(
+            "FSDP needs accelerate 1.16 or later, since earlier ones can double the frozen weights' memory; "
+            "run `pip install --upgrade accelerate`"
+        )
     if settings.four_bit or settings.optimizer != "adamw":
         raise InputError(
             "FSDP goes with neither --four-bit nor --optimizer muon; use configs/several_gpus.yaml"

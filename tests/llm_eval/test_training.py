@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import multiprocessing
 import os
@@ -149,6 +150,16 @@ def test_bad_options_are_refused_before_anything_is_written(
     monkeypatch.setitem(sys.modules, "bitsandbytes", None)
     assert message in demogen(*fit("out", *options), fails=True)
     assert not (tmp_path / "out").exists()
+
+
+def test_fsdp_is_refused_with_an_accelerate_that_would_double_its_memory(demogen, fit, monkeypatch):
+    installed = importlib.metadata.version
+    monkeypatch.setattr(
+        importlib.metadata, "version", lambda name: "1.12.0" if name == "accelerate" else installed(name)
+    )
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    monkeypatch.setenv("FSDP_VERSION", "2")
+    assert "accelerate 1.16" in demogen(*fit("out"), fails=True)
 
 
 def test_a_models_folder_is_not_trained_into(demogen, fit, llama, tmp_path):
