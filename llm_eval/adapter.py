@@ -16,6 +16,7 @@ from demogen.datasets_scripts.runtime.stamps import STAMP
 from demogen.llm_eval.card import card_text
 from demogen.llm_eval.examples import Answers
 from demogen.llm_eval.language_model import ADAPTER_CONFIG, LanguageModel, fetch, open_language_model
+from demogen.llm_eval.licence import LICENCE_FILES, Licence, licence_files
 from demogen.llm_eval.settings import PromptSettings
 from modeling_demogen.configuration_demogen import check_settings
 from modeling_demogen.hub import Files, SavedFiles, add_checksum, first_line, verify_checksum
@@ -63,14 +64,17 @@ def read_notes(folder: Path) -> Notes | None:
         raise InputError(f"{folder / NOTES}: damaged: {first_line(error)}") from None
 
 
-def write_notes(folder: Path, notes: Notes, merged: bool = False) -> None:
-    """The card, and last the notes, which mark the folder as finished."""
+def write_notes(folder: Path, notes: Notes, licence: Licence, merged: bool = False) -> None:
+    """The licence, the card, and last the notes, which mark the folder as finished."""
+    licence.save(folder)
     with atomic(folder / CARD) as scratch:
-        scratch.write_text(card_text(asdict(notes), merged), encoding="utf-8")
+        scratch.write_text(licence.on_card(card_text(asdict(notes), merged)), encoding="utf-8")
     write_json(folder / NOTES, {"format_version": FORMAT_VERSION, **asdict(notes)})
 
 
-def save_adapter(model: Any, weights: dict[str, torch.Tensor], folder: Path, notes: Notes) -> None:
+def save_adapter(
+    model: Any, weights: dict[str, torch.Tensor], folder: Path, notes: Notes, licence: Licence
+) -> None:
     with writing(folder), TemporaryDirectory(dir=folder, prefix=".") as scratch:
         # Left to itself, peft asks the Hub whether the embeddings have changed.
         model.save_pretrained(scratch, state_dict=weights, save_embedding_layers=False)
@@ -78,7 +82,7 @@ def save_adapter(model: Any, weights: dict[str, torch.Tensor], folder: Path, not
         for name in (ADAPTER_WEIGHTS, ADAPTER_CONFIG):
             with atomic(folder / name) as path:
                 Path(scratch, name).replace(path)
-    write_notes(folder, notes)
+    write_notes(folder, notes, licence)
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ class Adapter:
 
 def files_to_push(folder: Path, repo_id: str) -> Files:
     """An adapter's files or a merged model's, and nothing else that is in its folder."""
+    notes = read_notes(folder)
+    base = notes.model["name"] if notes else None
     if (folder / ADAPTER_CONFIG).is_file():
         base = open_adapter(str(folder)).base
         if base and Path(base).is_absolute():
@@ -128,9 +134,22 @@ def files_to_push(folder: Path, repo_id: str) -> Files:
         paths = [*merged.weight_files]
         paths += [path for pattern in _MODEL_FILES for path in folder.glob(pattern)]
     files: dict[str, Path | bytes] = {path.name: path for path in paths if path.is_file()}
-    if (folder / CARD).is_file():
-        files[CARD] = (folder / CARD).read_bytes().replace(ANY_SOURCE.encode(), repo_id.encode())
-    return files
+    own, licence = licence_files(folder), Licence()
+    with SavedFiles(folder / CARD, {}).loading():
+        card = (folder / CARD).read_text(encoding="utf-8-sig") if (folder / CARD).is_file() else ""
+    # Release 0.1, and peft itself, saved no licence.
+    if base and not (own and re.search(r"(?m)^license:", card)):
+        try:
+            revision = notes.model["revision"] if notes else None
+            licence = Licence.of(fetch(base, [CARD, *LICENCE_FILES], revision))
+        except InputError as error:
+            say(f"warning: add the base model's licence yourself, as it could not be read: {error}")
+        else:
+            with SavedFiles(folder / CARD, {}).loading():
+                card = licence.on_card(card)
+    if card:
+        files[CARD] = card.replace(ANY_SOURCE, repo_id).encode()
+    return {**licence.files, **own, **files}
 
 
 def open_adapter(source: str) -> Adapter:

@@ -53,6 +53,7 @@ an exact match of {{ "%.3f" % last.dev_exact_match }}.
 ## Licence and credit
 
 The base model's licence applies, and so does that of the data.
+Its licence files, if it has any, are beside this card.
 
 The method is that of Appendix O in Sam Spilsbury, Pekka Marttinen and Alexander Ilin: "Generating
 Demonstrations for In-Context Compositional Generalization in Grounded Language Learning", EMNLP 2024.

@@ -123,7 +123,7 @@ def finetune(
         learned = {name: whole(weight) for name, weight in trainable(model).items()}
         with main_first() as is_main:
             if is_main:
-                save_adapter(model, learned, out, notes)
+                save_adapter(model, learned, out, notes, base.licence)
                 shutil.rmtree(stage.folder)
     return notes
 

@@ -14,14 +14,15 @@ from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME
 
 from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.llm_eval.chat import Chat
+from demogen.llm_eval.licence import LICENCE_FILES, Licence
 from demogen.llm_eval.memory import weight_bytes
-from modeling_demogen.hub import SavedFiles, hub_reason, verify_checksum
+from modeling_demogen.hub import CARD, SavedFiles, hub_reason, verify_checksum
 from modeling_demogen.records import InputError, import_extra, located
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ADAPTER_CONFIG = "adapter_config.json"
 
-_SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+_SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model", CARD, *LICENCE_FILES]
 _WEIGHTS = "model*.safetensors"
 _BLOCKS, _BLOCK_BYTES = 1024, 4096
 
@@ -78,6 +79,10 @@ class LanguageModel:
     @property
     def context(self) -> int | None:
         return getattr(self.config, "max_position_embeddings", None)
+
+    @property
+    def licence(self) -> Licence:
+        return Licence.of(self.folder)
 
     def chat(self, system: str | None) -> Chat:
         with located(self.name):

@@ -8,7 +8,7 @@ from demogen.datasets_scripts.runtime.files import atomic
 from demogen.llm_eval.adapter import Adapter, write_notes
 from demogen.llm_eval.language_model import LanguageModel
 from demogen.llm_eval.memory import require_memory, weight_bytes
-from modeling_demogen.hub import add_checksum
+from modeling_demogen.hub import CARD, add_checksum
 from modeling_demogen.records import InputError
 
 
@@ -27,4 +27,7 @@ def merge(base: LanguageModel, adapter: Adapter, out: Path, dtype: torch.dtype |
             add_checksum(path)
         base.tokenizer.save_pretrained(scratch)
         if adapter.notes:
-            write_notes(scratch, adapter.notes, merged=True)
+            write_notes(scratch, adapter.notes, base.licence, merged=True)
+        else:
+            base.licence.save(scratch)
+            (scratch / CARD).write_text(base.licence.on_card(""), encoding="utf-8")

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub import ModelCard
 from safetensors.torch import load_file, save_file
 
 from demogen.datasets_scripts.paraphrase.models import Paraphraser, get_replies
 from demogen.llm_eval import memory
 from demogen.llm_eval.adapter import ADAPTER_WEIGHTS, NOTES
+from demogen.llm_eval.licence import Licence
 from demogen.llm_eval.settings import DEFAULT_MODEL
 from modeling_demogen import InputError
 from tests.hub.damage import zero_a_stretch
@@ -150,3 +152,40 @@ def test_an_adapter_and_its_merged_model_are_pushed_and_score_the_same(
     adapted = losses("--adapter", "me/adapter")
     assert losses("--model", "me/merged") == pytest.approx(adapted, rel=1e-4)
     assert losses() != pytest.approx(adapted, rel=1e-2)
+
+
+# Worded as the clauses of LLaMA-3's licence.
+LICENCE = """You shall (B) prominently display “Built with Tiny Llama” on a related website. You must
+retain the following attribution notice within a “Notice” text file distributed as a part of such copies:
+“Tiny Llama is licensed under the Tiny License.”"""
+
+
+def test_the_base_models_licence_goes_with_every_fine_tune(published, hub, demogen, toy):
+    terms = {"LICENSE": LICENCE.encode(), "USE_POLICY.md": b"Be kind."}
+    hub.files(DEFAULT_MODEL).update(terms | {"README.md": b"---\nlicense: llama3\n---\nA model."})
+    demogen("llm", "train", "--data", toy.folder, "--out", "adapter", *BRIEF, "--steps", 1)
+    demogen("llm", "merge", "--adapter", "adapter", "--out", "merged")
+    shutil.copytree("adapter", "released", ignore=shutil.ignore_patterns("NOTICE", *terms))
+    Path("released/README.md").write_text("---\nlibrary_name: peft\n---\nMy card.")
+    for name in ("adapter", "merged", "released"):
+        demogen("push", name, f"me/{name}")
+        files = hub.files(f"me/{name}")
+        assert terms.items() <= files.items()
+        assert files["NOTICE"] == b"Tiny Llama is licensed under the Tiny License.\n"
+        card = ModelCard(files["README.md"].decode())
+        assert card.data.license == "llama3" and card.text.count("Built with Tiny Llama") == 1
+
+    Path("released/README.md").write_text("---\nlicense: other\n---\nMy card.")
+    demogen("push", "released", "me/stated")
+    assert terms.items() <= hub.files("me/stated").items()
+    assert hub.files("me/stated")["README.md"] == Path("released/README.md").read_bytes()
+    for damaged in (b"---\ntags: [\n---\n", b"caf\xe9"):
+        Path("released/README.md").write_bytes(damaged)
+        assert "released/README.md: " in demogen("push", "released", "me/damaged", fails=True)
+
+
+def test_a_licence_that_links_to_another_file_is_not_published(tmp_path):
+    (tmp_path / "private").write_text("mine")
+    (tmp_path / "LICENSE").symlink_to(tmp_path / "private")
+    licence = Licence.of(tmp_path)
+    assert (licence.files, ModelCard(licence.on_card("")).data.license) == ({}, "unknown")
