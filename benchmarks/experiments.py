@@ -1,15 +1,19 @@
 """The runs behind docs/results.md. Each writes to results/, works in runs/, and resumes if it is repeated.
 
 python benchmarks/experiments.py headline
+python benchmarks/experiments.py scan add-jump 12  # arguments narrow it to some names and seeds
 python benchmarks/experiments.py all  # every one in turn, and then the tables
 """
 
 import argparse
+import gzip
 import json
+import random
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
 
@@ -18,11 +22,27 @@ from measure import ROOT, measure, measure_command, read, record
 RUNS = ROOT / "runs"
 MAIN = RUNS / "cpu"
 BUNDLE = ROOT / "checkpoints" / "gscan"
+PUBLISHED = ROOT.parent / "shared" / "reference"
 SEED = 11  # the cpu preset's, for its data too
+SEEDS = (SEED, SEED + 1, SEED + 2)
+VETO = RUNS / "veto" / f"seed-{SEED}"
 ON_MAIN_DATA = ["--data", MAIN / "data", "--reuse", MAIN]
-COMBINATIONS = ["push-hesitantly", "pull-hesitantly", "walk-spinning"]
-HARDER_COMBINATIONS = COMBINATIONS[:2]
-LONGER_SEEDS, UPDATES = (SEED, 1), (1300, 2000)
+COMBINATIONS = ["push-hesitantly", "pull-hesitantly", "walk-spinning", "push-zigzagging", "pull-zigzagging"]
+SCAN = {
+    "add-jump": "addprim_jump",
+    "around-right": "template_around_right",
+    "add-turn-left": "addprim_turn_left",
+    "opposite-right": "template_opposite_right",
+    "length": "length",
+    "mcd1": "mcd1",
+}
+OWN_TASKS = ["workshop", "lists", "drums"]
+SMALL_TASK = ["--bootstrap.steps", 700, "--generator.steps", 200, "--icl.steps", 400, "--icl.examples", 400]
+VOTED = {
+    "gscan-h": ("cpu", "test_h"),
+    **{name: (f"scan/{name}/seed-{SEED}", "test") for name in list(SCAN)[:4]},
+    "cogs": (f"cogs/seed-{SEED}", "gen"),
+}
 BENCHMARKS = ["nl-gscan", "gsrr", "reascan", "nl-gscan-images"]
 REMEDIES = {
     "small-state": ["--bootstrap.model.reader-size", 6],
@@ -37,8 +57,9 @@ ABLATIONS = ["no-draft", "no-veto", "no-copying", "no-counting", "no-reader", "n
 LEAKS = {"gold-filter": ["--supports.gold-filter"], "target-first": ["--target-first"]}
 COMPARED = {
     **{name: ["--strategy", name] for name in STRATEGIES},
+    "demogen": ["--system", "veto"],
     **{name: ["--system", name] for name in [*BASELINES, *ABLATIONS, "sees-query"]},
-    **LEAKS,
+    **{name: ["--system", "veto", *flags] for name, flags in LEAKS.items()},
 }
 SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 100, "--no-teach"]
 PERMUTERS = ["dg-permute-actions", "dg-np"]
@@ -47,16 +68,14 @@ HALF_AN_HOUR = [
     *("--icl.model.encoder-layers", 3, "--icl.model.decoder-layers", 3),
     *("--icl.steps", 4000, "--icl.examples", 16_384, "--icl.learning-rate", 0.004),
 ]
-KITCHEN = ["--bootstrap.steps", 400, "--generator.steps", 400, "--icl.steps", 400, "--icl.examples", 3000]
 
 
 def headline(arguments: list[str]) -> None:
-    """`make run` from nothing. Its bundle becomes checkpoints/gscan, and most other runs build on it."""
-    if MAIN.exists():
-        sys.exit(f"{MAIN} exists; delete it, so that the whole run is timed")
+    """`make run`. Its bundle becomes checkpoints/gscan, and several other runs build on it."""
+    is_whole = not MAIN.exists()
     measure_command("make", "-C", ROOT, "install")
     cost = measure_command("make", "-C", ROOT, "run")
-    record("gscan", {"cost": cost, **read(MAIN / "results.json")})
+    record("gscan", ({"cost": cost} if is_whole else {}) | read(MAIN / "results.json"))
     shutil.rmtree(BUNDLE, ignore_errors=True)
     shutil.copytree(MAIN / "model", BUNDLE, ignore=shutil.ignore_patterns("started_with.json"))
 
@@ -84,30 +103,107 @@ def held_out(arguments: list[str]) -> None:
     """The recipe without one more pair of a verb and an adverb in train, and scored on that pair."""
     from held_out import hold_out
 
-    for name in arguments or COMBINATIONS:
-        data = hold_out(MAIN / "data", *name.split("-"), RUNS / "data" / name)
-        _run(f"held-out/{name}", "--data", data, "--system", "reader", "--limit", 500)
+    for name, seed in _chosen(arguments, COMBINATIONS):
+        data = hold_out(_benchmark("gscan"), *name.split("-"), RUNS / "data" / name)
+        _run(f"held-out/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
 
 
-def longer(arguments: list[str]) -> None:
-    """The two harder pairs of `held-out`, with more in-context updates and with another in-context seed."""
-    for name, seed, steps in product(arguments or HARDER_COMBINATIONS, LONGER_SEEDS, UPDATES):
-        shared = ["--data", RUNS / "data" / name, "--reuse", RUNS / "held-out" / name, "--support-seed", SEED]
-        options = ["--system", "reader", "--seed", seed, "--icl.steps", steps, "--limit", 500, "--no-teach"]
-        _run(f"longer/{name}-{seed}-{steps}", *shared, *options)
+def scan(arguments: list[str]) -> None:
+    """Six splits of SCAN, from the published files."""
+    for name, seed in _chosen(arguments, SCAN):
+        data = _imported(f"scan-{name}", *_scan_files(name))
+        _run(f"scan/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
+
+
+def renamed(arguments: list[str]) -> None:
+    """SCAN's add jump, with a random new name for every word and action."""
+    texts = {path.stem: gzip.decompress(path.read_bytes()).decode() for path in _scan_files("add-jump")}
+    old = sorted({token for text in texts.values() for token in text.split()} - {"IN:", "OUT:"})
+    names = dict(
+        zip(old, (f"n{number}" for number in random.Random(SEED).sample(range(1000), len(old))), strict=True)
+    )
+    folder = RUNS / "data" / "renamed-files"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in texts.items():
+        lines = (" ".join(names.get(token, token) for token in line.split()) for line in text.splitlines())
+        (folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    data = _imported("scan-renamed", *(folder / name for name in texts))
+    for _, seed in _chosen(arguments, ["renamed"]):
+        _run(f"scan/renamed/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
+
+
+def cogs(arguments: list[str]) -> None:
+    """COGS, from the published files, with `gen` broken down by case."""
+    data = _imported("cogs", PUBLISHED / "cogs", "--columns", "instruction,actions,case")
+    for _, seed in _chosen(arguments, ["cogs"]):
+        name = f"cogs/seed-{seed}"
+        _run(name, "--data", data, "--seed", seed, "--limit", 1000)
+        kept = ["--limit", 1000, "--seed", seed, "--out", RUNS / name / "predictions", "--by", "case"]
+        record(f"cogs/by-case-{seed}", _printed("evaluate", RUNS / name, "--data", data, *kept))
+
+
+def own_tasks(arguments: list[str]) -> None:
+    """The three small tasks of own_tasks.py."""
+    for name, seed in _chosen(arguments, OWN_TASKS):
+        files = RUNS / "data" / f"own-files-{seed}"
+        measure_command(sys.executable, Path(__file__).with_name("own_tasks.py"), files, "--seed", seed)
+        _run(
+            f"own-tasks/{name}/seed-{seed}",
+            "--data",
+            _imported(f"{name}-{seed}", files / name),
+            "--seed",
+            seed,
+            *SMALL_TASK,
+        )
+
+
+def voters(arguments: list[str]) -> None:
+    """Finished runs scored again with only the composer voting, and with only the rewrites."""
+    from demogen.datasets_scripts.storage import open_dataset
+    from demogen.evaluation.scoring import evaluate
+    from demogen.loading import load_bundle
+
+    for name in arguments or VOTED:
+        folder, split = RUNS / VOTED[name][0], VOTED[name][1]
+        data = open_dataset(read(folder / "settings.json")["data"] or folder / "data")
+        bundle, found = load_bundle(str(folder)), {}
+        weights = bundle.icl.config.vote_weights
+        for part, kept in (("composer", {"composer", "draft"}), ("rewrites", weights.keys() - {"composer"})):
+            bundle.icl.config.vote_weights = {voter: weights[voter] for voter in kept}
+            found[part] = evaluate(bundle, data, 200, SEED, [split])["splits"][split]
+        record(f"voters/{name}", {"weights": weights, **found})
 
 
 def benchmarks(arguments: list[str]) -> None:
-    """The other benchmarks: build, train and score."""
-    for name in arguments or BENCHMARKS:
-        _run(f"benchmarks/{name}", "--preset", "cpu-long", "--data", _benchmark(name), "--limit", 500)
+    """The paper's other benchmarks: build, train and score."""
+    for name, seed in _chosen(arguments, BENCHMARKS):
+        options = ["--preset", "cpu-long", "--data", _benchmark(name), "--seed", seed, "--limit", 500]
+        _run(f"benchmarks/{name}/seed-{seed}", *options)
+
+
+def reascan_doubts(arguments: list[str]) -> None:
+    """The bootstrap alone on ReaSCAN, where every query is familiar, for the worth of its confidence."""
+    for name, seed in _chosen(arguments, ["reascan"]):
+        options = ["--system", "bootstrap", "--data", _benchmark(name), "--seed", seed, "--limit", 500]
+        _run(f"reascan-doubts/seed-{seed}", *options)
+
+
+def veto(arguments: list[str]) -> None:
+    """The veto recipe on gSCAN, with five seeds, and on the other benchmarks."""
+    for name in arguments or [*map(str, range(SEED, SEED + 5)), *BENCHMARKS]:
+        if name.isdigit():
+            seeds = ["--seed", name, "--data-seed", name, "--limit", 2000 if int(name) == SEED else 1000]
+            _run(f"veto/seed-{name}", "--system", "veto", *seeds)
+        else:
+            options = ["--preset", "cpu-long", "--data", _benchmark(name), "--limit", 500]
+            _run(f"veto/{name}", "--system", "veto", *options)
 
 
 def remedies(arguments: list[str]) -> None:
     """The bootstrap alone on ReaSCAN, with changes meant to help Split C2."""
     for name in arguments or REMEDIES:
         options = ["--system", "bootstrap", "--data", _benchmark("reascan"), "--limit", 500]
-        _run(f"benchmarks/reascan-{name}", *options, *REMEDIES[name])
+        _run(f"veto/reascan-{name}", *options, *REMEDIES[name])
 
 
 def compare(arguments: list[str]) -> None:
@@ -130,15 +226,15 @@ def paper_architecture(arguments: list[str]) -> None:
 
 
 def analyses(arguments: list[str]) -> None:
-    """The paper's analyses of the headline run and its data."""
+    """The paper's analyses of the veto recipe's first run and its data."""
     on_h = ["--splits", "test_h", "--limit", 500]
     options = {
-        "coverage": [MAIN, *on_h],
-        "validity": [MAIN, "--limit", 500],
-        "removal": [MAIN, *on_h],
-        "count": [MAIN, *on_h],
-        "relevance": [MAIN, *on_h],
-        "patterns": [MAIN / "data", "--limit", 5000],
+        "coverage": [VETO, *on_h],
+        "validity": [VETO, "--limit", 500],
+        "removal": [VETO, *on_h],
+        "count": [VETO, *on_h],
+        "relevance": [VETO, *on_h],
+        "patterns": [VETO / "data", "--limit", 5000],
     }
     for name in arguments or options:
         found = _printed("analyze", name, *options[name])
@@ -147,21 +243,44 @@ def analyses(arguments: list[str]) -> None:
 
 def kitchen(arguments: list[str]) -> None:
     """The worked example of docs/own-data.md. The arguments are the seeds."""
-    files, data = RUNS / "data" / "kitchen-files", RUNS / "data" / "kitchen"
-    measure_command(sys.executable, ROOT / "examples" / "kitchen" / "make_data.py", files)
+    files = RUNS / "data" / "kitchen-files"
+    measure_command(sys.executable, ROOT / "examples" / "kitchen" / "make_data.py", files, "--seed", SEED)
     columns = ["--instruction-column", "request", "--state-column", "counter", "--actions-column", "steps"]
-    measure("data", "import", files, *columns, "--out", data)
-    for seed in arguments or range(3):
-        _run(f"kitchen/seed-{seed}", "--data", data, *KITCHEN, "--seed", seed)
+    for _, seed in _chosen(arguments, ["kitchen"]):
+        _run(
+            f"kitchen/seed-{seed}",
+            "--data",
+            _imported("kitchen", files, *columns),
+            "--seed",
+            seed,
+            *SMALL_TASK,
+        )
 
 
 def everything(arguments: list[str]) -> None:
     """All but `reference`; then speed.py and the tables."""
     for experiment in EXPERIMENTS.values():
-        if experiment not in (everything, reference) and not (experiment is headline and MAIN.exists()):
+        if experiment not in (everything, reference):
             experiment([])
     for script in ("speed.py", "tables.py"):
         measure_command(sys.executable, Path(__file__).with_name(script))
+
+
+def _chosen(arguments: list[str], names: Iterable[str]) -> list[tuple[str, int]]:
+    """Each name with each seed. Arguments of either kind replace the usual ones."""
+    seeds = [int(argument) for argument in arguments if argument.isdigit()] or SEEDS
+    return list(product([argument for argument in arguments if not argument.isdigit()] or names, seeds))
+
+
+def _scan_files(name: str) -> list[Path]:
+    return [PUBLISHED / "scan" / f"tasks_{split}_{SCAN[name]}.txt.gz" for split in ("train", "test")]
+
+
+def _imported(name: str, *arguments: object) -> Path:
+    folder = RUNS / "data" / name
+    if not (folder / "demogen.json").exists():
+        measure("data", "import", *arguments, "--out", folder)
+    return folder
 
 
 def _benchmark(name: str) -> Path:
@@ -197,8 +316,14 @@ _IN_ORDER = (
     every_example,
     reference,
     held_out,
-    longer,
+    scan,
+    renamed,
+    cogs,
+    own_tasks,
+    voters,
     benchmarks,
+    reascan_doubts,
+    veto,
     remedies,
     compare,
     paper_architecture,

@@ -9,22 +9,10 @@ import argparse
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from itertools import product
 from statistics import fmean
 from typing import Any
 
-from experiments import (
-    ABLATIONS,
-    BASELINES,
-    BENCHMARKS,
-    HARDER_COMBINATIONS,
-    LEAKS,
-    LONGER_SEEDS,
-    PERMUTERS,
-    REMEDIES,
-    STRATEGIES,
-    UPDATES,
-)
+from experiments import ABLATIONS, BASELINES, BENCHMARKS, COMBINATIONS, LEAKS, PERMUTERS, REMEDIES, STRATEGIES
 from measure import ROOT, read
 
 from demogen.analyses.support_quality import CRITERIA
@@ -34,6 +22,7 @@ Results = dict[str, Any]
 Row = Sequence[object]
 
 A_TO_H = [f"test_{letter}" for letter in "abcdefgh"]
+STRUCTURAL = ["cp_recursion", "obj_pp_to_subj_pp", "pp_recursion"]  # of the cases of COGS
 TABLES: dict[str, Callable[[], list[Row]]] = {}
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -74,7 +63,7 @@ def each(values: Iterable[float]) -> str:
 
 def beside_the_paper(run: Results, data: str) -> list[Row]:
     splits = [split for split in run["splits"] if split.startswith("test_")]
-    rows: list[Row] = [["Exact match", *titles(splits)], ["**DemoGen, ours**", *scores(run, splits)]]
+    rows: list[Row] = [["Exact match", *titles(splits)], ["**ours**", *scores(run, splits)]]
     if run.get("rules"):
         rows.append(["the same without taught rules", *scores(run, splits, "exact_match_without_rules")])
     rows.append(["our bootstrap alone", *scores(run, splits, "bootstrap_exact_match")])
@@ -87,9 +76,139 @@ def beside_the_paper(run: Results, data: str) -> list[Row]:
     return [*rows, ["the paper's Transformer", *papers(data, "tf", splits)]]
 
 
+def means(runs: Sequence[Results], splits: Sequence[str], name: str = "exact_match") -> list[float]:
+    return [fmean(found) for found in zip(*(scores(run, splits, name) for run in runs), strict=True)]
+
+
 @table
 def headline() -> list[Row]:
-    return beside_the_paper(one("gscan"), "gscan")
+    runs = every_seed()
+    return [
+        [f"Exact match, mean of {len(runs)} seeds", *titles(A_TO_H)],
+        ["**DemoGen, ours**", *means(runs, A_TO_H)],
+        ["the same without taught rules", *means(runs, A_TO_H, "exact_match_without_rules")],
+        ["our bootstrap alone", *means(runs, A_TO_H, "bootstrap_exact_match")],
+        ["the paper's DemoGen", *papers("gscan", "demogen", A_TO_H)],
+        ["the paper's Transformer", *papers("gscan", "tf", A_TO_H)],
+    ]
+
+
+def scored(label: str, target: str, parts: Sequence[Results]) -> Row:
+    """One row for a split, or for a part of one, from each seed's scores on it."""
+    if not parts:
+        return [label, target, "not run", "", "", ""]
+    ours, alone = ([part[name] for part in parts] for name in ("exact_match", "bootstrap_exact_match"))
+    examples = f"{round(fmean(part['examples'] for part in parts)):,}"
+    return [label, target, fmean(ours), ", ".join(f"{value:.3f}" for value in ours), fmean(alone), examples]
+
+
+def of(pattern: str, split: str) -> list[Results]:
+    return [run["splits"][split] for run in several(pattern)]
+
+
+def cogs_cases(structural: bool) -> list[Results]:
+    pooled = []
+    for split in of("cogs/by-case-*", "gen"):
+        parts = [part for case, part in split["by"]["case"].items() if (case in STRUCTURAL) == structural]
+        counts = [part["examples"] for part in parts]
+        names = ("exact_match", "bootstrap_exact_match")
+        pooled.append({name: fmean([part[name] for part in parts], counts) for name in names})
+        pooled[-1]["examples"] = sum(counts)
+    return pooled
+
+
+@table
+def composition() -> list[Row]:
+    paraphrased = of("benchmarks/nl-gscan/*", "test_h")
+    scan = {"add-jump": "0.99", "renamed": "", "around-right": "0.95", "add-turn-left": "0.95"}
+    scan |= {"opposite-right": "0.85", "length": "", "mcd1": ""}
+    names = {"renamed": "add jump, all names changed", "mcd1": "MCD1"}
+    own = [
+        ("workshop", "bare_verb"),
+        ("lists", "distant_pair"),
+        ("drums", "lone_word"),
+        ("drums", "adjacent_pair"),
+    ]
+    return [
+        ["Exact match", "Target", "Mean", "Each seed", "Bootstrap alone", "Examples"],
+        scored("gSCAN H", "0.995", [run["splits"]["test_h"] for run in every_seed()]),
+        *(
+            scored(
+                f"gSCAN without {pair.replace('-', ' ... ')}", "0.98", of(f"held-out/{pair}/*", "test_pair")
+            )
+            for pair in COMBINATIONS
+        ),
+        scored("NL-gSCAN H", "0.95", paraphrased),
+        scored("NL-gSCAN H, unseen templates", "0.85", [split["unseen_template"] for split in paraphrased]),
+        *(
+            scored(f"SCAN {names.get(name, name.replace('-', ' '))}", target, of(f"scan/{name}/*", "test"))
+            for name, target in scan.items()
+        ),
+        scored("COGS test", "0.98", of("cogs/seed-*", "test")),
+        scored("COGS gen, 18 lexical cases", "0.88", cogs_cases(structural=False)),
+        scored("COGS gen, 3 structural cases", "", cogs_cases(structural=True)),
+        scored("kitchen, fry ... gently", "0.99", of("kitchen/*", "test_fry_gently")),
+        *(
+            scored(f"{task}, {split.replace('_', ' ')}", "", of(f"own-tasks/{task}/*", f"test_{split}"))
+            for task, split in own
+        ),
+    ]
+
+
+@table
+def highlights() -> list[Row]:
+    shown = ("Exact match", "SCAN add jump", "SCAN around right", "SCAN length", "COGS gen, 18 lexical cases")
+    return [[label, ours, alone] for label, _, ours, _, alone, _ in composition() if label in shown]
+
+
+@table
+def voters() -> list[Row]:
+    rows: list[Row] = [["Exact match", "Bootstrap alone", "Composer and draft", "Rewrites and draft"]]
+    for path in sorted((ROOT / "results" / "voters").iterdir()):
+        composer, rewrites = (read(path)[part] for part in ("composer", "rewrites"))
+        rows.append(
+            [path.stem, composer["bootstrap_exact_match"], composer["exact_match"], rewrites["exact_match"]]
+        )
+    return rows
+
+
+@table
+def doubts() -> list[Row]:
+    found = [one(f"doubts-{task}") for task in ("gscan", "kitchen")]
+    figures = [each["mean"] for each in found]
+    return [
+        ["", "Target", "gSCAN", "kitchen"],
+        ["Runs", "", *(len(each["runs"]) for each in found)],
+        ["Warned: no referent", "0.95", *(each["no_referent_warned"] for each in figures)],
+        ["Warned: several referents", "0.95", *(each["several_referents_warned"] for each in figures)],
+        ["Warned: malformed", "0.90", *(each["malformed_warned"] for each in figures)],
+        *(
+            [
+                f"of those, {kind.replace('_', ' ')}",
+                "",
+                *(each["malformed_warned_by_kind"][kind] for each in figures),
+            ]
+            for kind in figures[0]["malformed_warned_by_kind"]
+        ),
+        [
+            "Warned: sound, on the worst split",
+            "0.01",
+            *(max(each["sound_warned"].values()) for each in figures),
+        ],
+        ["`referent` is the target", "0.995", *(each["referent_is_target"] for each in figures)],
+    ]
+
+
+@table
+def confidence() -> list[Row]:
+    rows: list[Row] = [["Split", "Exact match", "Familiar", "Warned", "AUROC of `confidence`"]]
+    hard = {"SCAN length": ("scan/length/*", "test"), "SCAN MCD1": ("scan/mcd1/*", "test")}
+    hard |= {f"ReaSCAN {name.upper()}": ("reascan-doubts/*", f"test_{name}") for name in ("c1", "c2")}
+    for label, where in (hard | {"COGS gen": ("cogs/seed-*", "gen")}).items():
+        for split in of(*where):
+            shares = [split.get(name, 0) / split["examples"] for name in ("familiar", "warned")]
+            rows.append([label, split["exact_match"], *shares, split["confidence_auroc"] or ""])
+    return rows
 
 
 @table
@@ -105,20 +224,7 @@ def seeds() -> list[Row]:
         ["**mean**", *map(fmean, zip(*ours, strict=True))],
         ["bootstrap alone, worst seed", *map(min, zip(*alone, strict=True))],
         ["largest loss against the bootstrap", *(max(0.0, *found) for found in zip(*losses, strict=True))],
-    ]
-
-
-@table
-def errors_on_h() -> list[Row]:
-    runs = every_seed()
-    found = [run["splits"]["test_h"] for run in runs]
-    return [
-        ["On H, seed", *(str(run["seed"]) for run in runs)],
-        ["wrong answers", *(h["examples"] - h["correct"] for h in found)],
-        [
-            "of those, drafts that passed the veto, at least",
-            *(max(0, h["answered_by_draft"] - h["bootstrap_correct"]) for h in found),
-        ],
+        ["`--system veto`, mean", *means(several("veto/seed-*"), A_TO_H)],
     ]
 
 
@@ -134,46 +240,21 @@ def reference() -> list[Row]:
 
 
 @table
-def every_example() -> list[Row]:
-    return with_counts(one("gscan-every-example"))
-
-
-@table
-def held_out() -> list[Row]:
-    found = {path.stem: read(path) for path in sorted((ROOT / "results" / "held-out").iterdir())}
-    return [["Held out", "DemoGen", "bootstrap alone"]] + [
-        [
-            name.replace("-", " ... "),
-            *scores(run, ["test_pair"]),
-            *scores(run, ["test_pair"], "bootstrap_exact_match"),
-        ]
-        for name, run in found.items()
-    ]
-
-
-@table
-def longer() -> list[Row]:
-    recipe, more = UPDATES
-    return [["Held out", "In-context seed", f"{recipe:,} updates (the recipe)", f"{more:,} updates"]] + [
-        [
-            name.replace("-", " ... "),
-            seed,
-            *(scores(one(f"longer/{name}-{seed}-{steps}"), ["test_pair"])[0] for steps in UPDATES),
-        ]
-        for name, seed in product(HARDER_COMBINATIONS, LONGER_SEEDS)
-    ]
-
-
-@table
 def cost() -> list[Row]:
-    runs = {"gscan": one("gscan")} | {name: one(f"benchmarks/{name}") for name in BENCHMARKS}
-    stages = ["data", "bootstrap", "generator", "supports", "icl", "teaching", "evaluation"]
-    return [["Wall seconds", *stages, "whole command", "peak MB"]] + [
+    runs = {"gSCAN": one("gscan")}
+    for label, pattern in (
+        ("NL-gSCAN", "benchmarks/nl-gscan/*"),
+        ("SCAN add jump", "scan/add-jump/*"),
+        ("COGS", "cogs/seed-*"),
+    ):
+        runs |= zip([label], several(pattern), strict=False)
+    stages = ["bootstrap", "generator", "supports", "icl", "evaluation"]
+    return [["Wall seconds", *stages, "all stages", "peak MB"]] + [
         [
             name,
-            *(round(run["seconds"][stage]) if stage in run["seconds"] else "" for stage in stages),
-            round(run["cost"]["wall_seconds"]),
-            f"{run['cost']['peak_megabytes']:,}",
+            *(round(run["seconds"][stage]) for stage in stages),
+            round(sum(run["seconds"].values())),
+            f"{run['cost']['peak_megabytes']:,}" if "cost" in run else "",
         ]
         for name, run in runs.items()
     ]
@@ -181,7 +262,7 @@ def cost() -> list[Row]:
 
 @table
 def speed() -> list[Row]:
-    run, found = one("gscan"), one("speed")
+    run, found = one("veto/seed-11"), one("speed")
     to_bundle = run["cost"]["wall_seconds"] - run["seconds"]["evaluation"]
     return [
         ["", "Target", "Measured"],
@@ -199,15 +280,13 @@ def speed() -> list[Row]:
 
 
 for _name in BENCHMARKS:
-    TABLES[_name.replace("-", "_")] = lambda name=_name: beside_the_paper(one(f"benchmarks/{name}"), name)
+    TABLES[_name.replace("-", "_")] = lambda name=_name: beside_the_paper(one(f"veto/{name}"), name)
 
 
 @table
 def remedies() -> list[Row]:
     splits = ["dev", "test_c1", "test_c2"]
-    runs = {"none": one("benchmarks/reascan")} | {
-        name: one(f"benchmarks/reascan-{name}") for name in REMEDIES
-    }
+    runs = {"none": one("veto/reascan")} | {name: one(f"veto/reascan-{name}") for name in REMEDIES}
     return [["Remedy", *titles(splits)]] + [
         [name, *scores(run, splits, "bootstrap_exact_match")] for name, run in runs.items()
     ]
@@ -220,9 +299,12 @@ def compared(name: str) -> Row:
     runs = several(f"compared/{name}/*")
     if not runs:
         return [f"`{name}`", *[""] * len(A_TO_H), "not run"]
-    means = [f"{fmean(found):.2f}" for found in zip(*(scores(run, A_TO_H) for run in runs), strict=True)]
     label = f"`{name}`" + " (oracle)" * runs[0]["oracle"] + " (leak)" * bool(runs[0]["leaks"])
-    return [label, *means, each(run["splits"]["test_h"]["exact_match"] for run in runs)]
+    return [
+        label,
+        *(f"{mean:.2f}" for mean in means(runs, A_TO_H)),
+        each(run["splits"]["test_h"]["exact_match"] for run in runs),
+    ]
 
 
 @table
@@ -274,22 +356,6 @@ def removal() -> list[Row]:
         ["Exact match on H", *(name.replace("_", " ") for name in REMOVAL_ON_H)],
         ["ours", *(f"{found[name]:.2f}" for name in REMOVAL_ON_H)],
         ["the paper's", *(f"{value:.2f}" for value in REMOVAL_ON_H.values())],
-    ]
-
-
-@table
-def kitchen() -> list[Row]:
-    splits = ["test_seen", "test_fry_gently"]
-    return [["Seed", "seen pairs", "their bootstrap alone", '"fry ... gently"', "its bootstrap alone"]] + [
-        [
-            run["seed"],
-            *(
-                run["splits"][split][name]
-                for split in splits
-                for name in ("exact_match", "bootstrap_exact_match")
-            ),
-        ]
-        for run in several("kitchen/*")
     ]
 
 

@@ -96,8 +96,9 @@ class BootstrapSettings(LayerSettings):
 
 @dataclass(kw_only=True)
 class InContextSettings(LayerSettings):
-    architecture: Literal["fast", "paper"] = "fast"
-    """The model that is equivariant to renaming actions, or the paper's Figure 2."""
+    architecture: Literal["fast", "composer", "paper"] = "fast"
+    """The model that is equivariant to renaming actions; the same, shown only the three answers of a square;
+    or the paper's Figure 2."""
     hidden_size: int = bounded(48, 2)
     """Width of every layer."""
     num_attention_heads: int = bounded(3, 1)
@@ -130,9 +131,10 @@ class SupportSettings:
     """Chance of deleting each word, where the corruption is random."""
     single_edits: bool = True
     """Take a sample that differs from the query in several places as one candidate for each place."""
-    ranking: Literal["nearest", "likelihood", "manner"] = "nearest"
+    ranking: Literal["nearest", "likelihood", "manner", "analogy"] = "nearest"
     """Take the nearest unsurprising candidate for each place in the query in turn; or, as the paper does,
-    those with the best length-normalised likelihood; or, with the reader, one for each other manner."""
+    those with the best length-normalised likelihood; or, with the reader, one for each other manner; or the
+    corners of squares, for the composer."""
     surprise_margin: float = bounded(1.0, 0)
     """Nearest ranking: a candidate may be this much more surprising than its query, in nats."""
     draft: bool = True
@@ -278,12 +280,16 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
     Attributes:
         veto_limit: A draft falls if one of its tokens has a log-probability below minus this.
         forgets_vetoed: Decode without a draft that fell. It takes a model that trained without some drafts.
+        vote_weights: The composer's say in a vote, and that of each rewrite and of the draft.
+        saw_made_up_squares: Whether the composer also trained on squares that are not from the data.
     """
 
     model_type = "demogen-icl"
 
     forgets_vetoed: bool = False
     veto_limit: float | None = None
+    vote_weights: dict[str, float] | None = None
+    saw_made_up_squares: bool = False
     tie_word_embeddings: bool = True
 
 
@@ -299,10 +305,13 @@ class DemoGenConfig(VersionedConfig):
         system: The name under which results are reported.
         seed: With the query, it decides the supports.
         rules: The taught rules, as dicts, in the order in which they apply.
+        calibration: For each value of `answered_by`, the slope and the offset that turn the log-odds of an
+            answer into those of its `confidence`. A bundle without it gives no confidence.
     """
 
     model_type = "demogen"
     rules_format = 2  # of a bundle with rules, which a release that would ignore them must refuse
+    composer_format = 3
 
     generator_config: dict[str, Any] | None = None
     bootstrap_config: dict[str, Any] = field(default_factory=dict)
@@ -313,10 +322,13 @@ class DemoGenConfig(VersionedConfig):
     system: str = "demogen"
     seed: int = 0
     rules: list[dict[str, Any]] = field(default_factory=list)
+    calibration: dict[str, list[float]] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
         # The base class knows only the formats that all configs share.
         stored = self.format_version
-        self.format_version = FORMAT_VERSION if stored == self.rules_format else stored
+        self.format_version = FORMAT_VERSION if stored <= self.composer_format else stored
         super().__post_init__(**kwargs)
         self.format_version = max(stored, self.rules_format) if self.rules else stored
+        if (self.icl_config or {}).get("architecture") == "composer":
+            self.format_version = self.composer_format

@@ -4,9 +4,11 @@ Nothing here knows a world. Training finds which words name values, and which of
 examples obey, such as "one entity matches best". A query is warned of only the rules that training obeyed.
 """
 
+import json
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +16,12 @@ import torch
 
 from .episodes import FIRST_ID, Episode, collate, rows_at_once
 from .frame import without_agent
+from .hub import SavedFiles
 from .modeling_parts import BootstrapModel
 from .processing_demogen import DemoGenProcessor
 from .records import POSITION, Entity, InputError, Record, Value, clean_entity, list_entities
 
+GROUNDING_FILE = "grounding.json"
 FORMAT_VERSION = 1
 EPISODES_AT_ONCE = 512
 ENDS: dict[str, Callable[..., Any]] = {"least": min, "greatest": max}
@@ -95,6 +99,13 @@ class Grounding:
     def naming_words(self) -> set[str]:
         """The words that help to pick out an entity."""
         return {*self.names, *self.comparisons, *self.referring_words}
+
+    @classmethod
+    def load(cls, files: SavedFiles) -> "Grounding | None":
+        return cls.from_dict(files.read(GROUNDING_FILE)) if files.find(GROUNDING_FILE) else None
+
+    def save(self, folder: Path) -> None:
+        (folder / GROUNDING_FILE).write_text(json.dumps(self.to_dict()) + "\n", encoding="utf-8")
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}

@@ -48,6 +48,7 @@ class Memory(BaseModelOutput):
     value_states: Any = None
     facts: Any = None
     manner: Any = None
+    symbols: Any = None
     loss: Any = None
 
     def select(self, rows: Tensor) -> "Memory":

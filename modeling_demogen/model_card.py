@@ -61,6 +61,10 @@ used, and `trust_remote_code` is not needed.
 {% if retrieves %}
 **This bundle holds all of its training examples,** from which it retrieves supports. It needs `faiss-cpu` and
 `sentence-transformers`.
+{% endif %}{% if familiarity %}
+Its `familiarity.json` holds counts of the short phrases in its training instructions
+{%- if familiarity.exemplars %}, and {{ familiarity.exemplars | length }} of those instructions in full,
+with their answers where the task has no state{% endif %}.
 {% endif %}{% if vocabulary %}
 It knows these words, actions and attributes, and refuses any other:
 
@@ -153,6 +157,7 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         is_bundle=is_bundle,
         needs_supports=is_bundle and model.needs_given_supports,
         retrieves=is_bundle and model.retriever is not None,
+        familiarity=getattr(model.bootstrap if is_bundle else model, "familiarity", None),
         decode="decode_words" if model_type == "demogen-generator" else "decode_actions",
         vocabulary=is_bundle and _vocabulary(model.processor),
         oracle=config.get("oracle"),

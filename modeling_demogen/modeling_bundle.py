@@ -6,13 +6,25 @@ import json
 import reprlib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 from transformers import PreTrainedConfig
 
+from .answering import ParsedQuery as ParsedQuery
+from .answering import (
+    Working,
+    answer_by_analogy,
+    answer_in_context,
+    as_record,
+    doubts_of,
+    draft,
+    ground,
+    judge_drafts,
+    refuse_warned,
+)
 from .configuration_demogen import (
     BootstrapConfig,
     DemoGenConfig,
@@ -21,7 +33,8 @@ from .configuration_demogen import (
     SupportSettings,
     check_settings,
 )
-from .episodes import END, Episode
+from .familiarity import FAMILIARITY_FILE
+from .grounding import GROUNDING_FILE, Grounding
 from .hub import SavedFiles
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .pipeline_demogen import CUSTOM_PIPELINES
@@ -30,24 +43,19 @@ from .records import InputError, Record, clean_instruction, in_known_words, loca
 from .retrieval import DESCRIPTION, Retriever
 from .rules import Rule, take_phrases
 from .seq2seq import DemoGenPreTrainedModel
-from .supports import GENERATING, Answer, Support, as_target, compose, fit_context, sample_supports, solve
+from .supports import (
+    GENERATING,
+    Support,
+    sample_supports,
+)
 from .teaching import Example, Lesson, Usage, learn_rules, read_example
 
 QUERIES_AT_ONCE = 128
 QUERY_FIELDS = ("id", "instruction", "state", "image")
 _RETRIEVAL = "retrieval"  # the subfolder of a retriever
 # Fields of a config that change no answer, and those that `fingerprint` reads from the parts themselves.
-_LABELS = {"format_version", "system", "oracle", *(field.name for field in fields(PreTrainedConfig))}
+_LABELS = {"format_version", "system", "oracle", *(each.name for each in fields(PreTrainedConfig))}
 _NESTED = {"generator_config", "bootstrap_config", "icl_config", "support_settings"}
-
-
-class ParsedQuery(NamedTuple):
-    instruction: Any  # as it was given
-    query: Record  # as the models get it
-    episode: Episode
-    warnings: list[str]
-    rules: list[Rule]
-    has_unknown_words: bool = False  # which were corrected or left out
 
 
 def _nested_config(part: DemoGenPreTrainedModel) -> dict[str, Any]:
@@ -56,7 +64,7 @@ def _nested_config(part: DemoGenPreTrainedModel) -> dict[str, Any]:
 
 def _chosen(settings: Any) -> dict[str, Any]:
     """The fields that differ from their defaults, so that a release which adds one changes no fingerprint."""
-    default, names = type(settings)(), {field.name for field in fields(settings)} - _LABELS - _NESTED
+    default, names = type(settings)(), {each.name for each in fields(settings)} - _LABELS - _NESTED
     return {name: value for name in names if (value := getattr(settings, name)) != getattr(default, name)}
 
 
@@ -65,7 +73,8 @@ class DemoGenModel(DemoGenPreTrainedModel):
 
     A baseline has no in-context model, and a bundle whose supports come from elsewhere has no generator.
     Users call `predict`, `answer` and `teach`. The rest of the package also has `parse` with
-    `predict_parsed`, `answer_parsed` and `draft_parsed`, and `with_rules`, `set_rules` and `fingerprint`.
+    `predict_parsed`, `answer_parsed`, `draft_parsed`, `drafted` and `worked_out`, and `with_rules`,
+    `set_rules` and `fingerprint`.
     """
 
     config: DemoGenConfig
@@ -87,6 +96,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
         self.processor: DemoGenProcessor
         self.retriever: Retriever | None = None
         self.usage = Usage()
+        self.grounding: Grounding | None = None
         self.post_init()
 
     @classmethod
@@ -108,7 +118,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
         for name, part in parts.items():
             getattr(bundle, name).load_state_dict(part.state_dict())
         bundle._attach(processor)
-        bundle.retriever = retriever
+        bundle.retriever, bundle.bootstrap.familiarity = retriever, bootstrap.familiarity
         return bundle.eval()
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
@@ -121,7 +131,10 @@ class DemoGenModel(DemoGenPreTrainedModel):
         check_settings(self.support_settings)
         self._attach(DemoGenProcessor._from_files(files))
         self.set_rules(self.rules)  # which checks them
-        self.usage = Usage.load(files)
+        self.usage, self.grounding = Usage.load(files), Grounding.load(files)
+        self.bootstrap._load_companions(files)
+        if self.config.calibration is not None and not (self.grounding and self.bootstrap.familiarity):
+            raise InputError(f"{FAMILIARITY_FILE if self.grounding else GROUNDING_FILE} is missing")
         if self.config.strategy not in GENERATING and files.find(f"{_RETRIEVAL}/{DESCRIPTION}"):
             self.retriever = Retriever.load(
                 lambda name: files.require(f"{_RETRIEVAL}/{name}"), self.processor
@@ -137,6 +150,9 @@ class DemoGenModel(DemoGenPreTrainedModel):
     def _save_learned(self, folder: Path) -> None:
         """Save all that training left beside the weights. `fingerprint` covers whatever is written here."""
         self.usage.save(folder)
+        self.bootstrap._save_companions(folder)
+        if self.grounding is not None:
+            self.grounding.save(folder)
         if self.retriever is not None:
             self.retriever.save(folder / _RETRIEVAL)
 
@@ -234,13 +250,23 @@ class DemoGenModel(DemoGenPreTrainedModel):
         generates = self.generator is not None and self.config.strategy in GENERATING
         return self.icl is not None and not generates and self.retriever is None
 
+    @property
+    def composes(self) -> bool:
+        """Whether unfamiliar queries are answered by analogy."""
+        return self.icl is not None and self.icl.config.architecture == "composer"
+
     def predict(
-        self, queries: Record | Sequence[Record], seed: int | None = None, allow_unknown_words: bool = False
+        self,
+        queries: Record | Sequence[Record],
+        seed: int | None = None,
+        allow_unknown_words: bool = False,
+        strict: bool = False,
     ) -> Any:
         """Answer one query or a list. Only a query's `instruction` and its `state` or `image` are read.
 
         A word that training never had is an error. With `allow_unknown_words` it is read as a known word that
-        is spelt nearly the same, or else left out, and the record's `warnings` say so.
+        is spelt nearly the same, or else left out, and the record's `warnings` say so. With `strict`, any
+        warning is an error.
 
         Returns:
             For each query, a record with its `instruction`, its `id` if it had one, and:
@@ -248,9 +274,12 @@ class DemoGenModel(DemoGenPreTrainedModel):
             `answered_by`, "draft" or "icl"; `dropped_supports`, how many did not fit in the context; and
             `finished`, false if decoding gave up before the answer ended. Where a taught phrase was used,
             `rules` names its rule, and the supports and the draft are those of the instruction without it.
+
+            A bundle that was trained after release 0.1 adds `familiar`, `referent`, `confidence`, `warnings`
+            and `analogy`, which docs/api.md describes.
         """
         if isinstance(queries, Mapping):
-            return self.predict([queries], seed, allow_unknown_words)[0]
+            return self.predict([queries], seed, allow_unknown_words, strict)[0]
         if isinstance(queries, str) or not isinstance(queries, Sized):
             raise InputError(
                 'a query is a dict such as {"instruction": ..., "state": ...}; give one or a list'
@@ -259,7 +288,11 @@ class DemoGenModel(DemoGenPreTrainedModel):
         for number, query in enumerate(queries, 1):
             with located(f"query {number}"):
                 parsed.append(self.parse(query, allow_unknown_words))
-        return self.predict_parsed(parsed, seed)
+        predictions = self.predict_parsed(parsed, seed)
+        for number, prediction in enumerate(predictions if strict else (), 1):
+            with located(f"query {number}"):
+                refuse_warned(prediction)
+        return predictions
 
     def predict_parsed(
         self, parsed: Sequence[ParsedQuery], seed: int | None = None, list_supports: bool = True
@@ -269,12 +302,10 @@ class DemoGenModel(DemoGenPreTrainedModel):
         Without `list_supports`, a bundle may skip supports that an answer does not depend on. Such a record
         has `familiar` true and no `supports`.
         """
-        predictions = []
+        predictions: list[Record] = []
         for start in range(0, len(parsed), QUERIES_AT_ONCE):
-            part = parsed[start : start + QUERIES_AT_ONCE]
-            drafts = self._drafts(part)
-            supports = self._supports(part, drafts, self.config.seed if seed is None else seed)
-            predictions += self._answer(part, drafts, supports)
+            work = self.drafted(parsed[start : start + QUERIES_AT_ONCE])
+            predictions += map(self._record, self.worked_out(work, seed, list_supports))
         return predictions
 
     def forward(self, queries: Record | Sequence[Record], seed: int | None = None, **options: Any) -> Any:
@@ -302,41 +333,11 @@ class DemoGenModel(DemoGenPreTrainedModel):
         episode = self.processor.encode_query(plain)
         return ParsedQuery(query["instruction"], plain, episode, notes, used, bool(notes))
 
-    def _drafts(self, parsed: Sequence[ParsedQuery]) -> list[list[int]]:
-        return solve(self.bootstrap, [each.episode for each in parsed])
-
-    def _supports(
-        self, parsed: Sequence[ParsedQuery], drafts: Sequence[list[int]], seed: int
-    ) -> list[list[Support]]:
-        if self.needs_given_supports:
-            raise InputError(
-                f"this bundle cannot make the supports of its strategy {self.config.strategy!r}; "
-                "pass them to its `answer(queries, supports)`"
-            )
-        settings, processor = self.support_settings, self.processor
-        if self.retriever is not None:
-            actions = [*map(processor.decode_actions, drafts)] if self.retriever.method == "gandr" else None
-            found = self.retriever([each.query for each in parsed], actions, settings.count)
-            return self._encode_supports(parsed, found)
-        if self.generator is None or self.icl is None:
-            return [[] for _ in parsed]
-        episodes = [each.episode for each in parsed]
-        return sample_supports(
-            self.generator, self.bootstrap, processor, episodes, settings, seed, self.config.strategy
-        )
-
-    def _encode_supports(
-        self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]]
-    ) -> list[list[Support]]:
-        return [
-            list(map(Support, found, self.processor.encode_supports(found, each.episode)))
-            for each, found in zip(parsed, supports, strict=True)
-        ]
-
     def answer(self, queries: Sequence[Record], supports: Sequence[Sequence[Record]]) -> list[Record]:
         """As `predict`, but from the given supports: for each query, a list of records, best first.
 
-        A baseline reads none of them, and gives the bootstrap's own answer.
+        A baseline reads none of them, and gives the bootstrap's own answer. So does a bundle that composes by
+        analogy, if the query is familiar or its supports hold no square.
         """
         if len(supports) != len(queries):
             raise InputError(f"there are {len(queries)} queries, but {len(supports)} lists of supports")
@@ -346,56 +347,64 @@ class DemoGenModel(DemoGenPreTrainedModel):
         self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]]
     ) -> list[Record]:
         """As `answer`, for what `parse` returned."""
-        if self.icl is None:
-            return self.draft_parsed(parsed)
-        return self._answer(parsed, self._drafts(parsed), self._encode_supports(parsed, supports))
+        work = self.drafted(parsed)
+        if self.icl is not None:
+            self._give_supports(work, supports)
+        return list(map(self._record, self._answered(work)))
 
     def draft_parsed(self, parsed: Sequence[ParsedQuery]) -> list[Record]:
         """The bootstrap's own answers, as records."""
-        return self._keep_drafts(parsed, self._drafts(parsed))
+        return list(map(self._record, self.drafted(parsed)))
 
-    def _keep_drafts(self, parsed: Sequence[ParsedQuery], drafts: Sequence[list[int]]) -> list[Record]:
-        return [
-            self._record(each, [], 0, draft, Answer(draft, is_draft=True))
-            for each, draft in zip(parsed, drafts, strict=True)
-        ]
+    def drafted(self, parsed: Sequence[ParsedQuery]) -> list[Working]:
+        """The first half of `predict_parsed`."""
+        work = draft(parsed, self.bootstrap)
+        if work and (self.composes or self.grounding is not None):
+            judge_drafts(work, self.bootstrap)
+        if self.grounding is not None:
+            ground(work, self.grounding, self.processor, self.bootstrap)
+        return work
 
-    def _answer(
-        self, parsed: Sequence[ParsedQuery], drafts: Sequence[list[int]], supports: Sequence[list[Support]]
-    ) -> list[Record]:
-        if self.icl is None:
-            return self._keep_drafts(parsed, drafts)
-        settings, episodes = self.support_settings, []
-        for each, found, draft in zip(parsed, supports, drafts, strict=True):
-            context = [support.episode for support in found]
-            if settings.draft:
-                context.insert(0, replace(each.episode, target=as_target(draft, self.processor.max_run)))
-            episodes.append(fit_context(replace(each.episode, supports=tuple(context)), self.icl.config))
-        answers = compose(
-            self.icl, episodes, self.icl.config.veto_limit if settings.draft and settings.veto else None
-        )
-        used = [max(0, len(episode.supports) - settings.draft) for episode in episodes]
-        return [self._record(*row) for row in zip(parsed, supports, used, drafts, answers, strict=True)]
+    def worked_out(
+        self, work: list[Working], seed: int | None = None, list_supports: bool = False
+    ) -> list[Working]:
+        """The second half: find supports, and answer from them."""
+        skips = self.composes and self.support_settings.draft and not list_supports
+        needy = [each for each in work if not (skips and each.is_familiar)]
+        self._find_supports(needy, self.config.seed if seed is None else seed)
+        return self._answered(work)
 
-    def _record(
-        self, parsed: ParsedQuery, supports: Sequence[Support], used: int, draft: list[int], answer: Answer
-    ) -> Record:
-        actions = self.processor.decode_actions(answer.tokens)
-        for rule in parsed.rules:
-            actions = rule.apply(actions)
-        return {
-            **({"id": parsed.query["id"]} if "id" in parsed.query else {}),
-            "instruction": parsed.instruction,
-            "actions": actions,
-            # A record must stay fit for JSON, which a picture is not.
-            "supports": [
-                {name: value for name, value in support.record.items() if name != "image"}
-                for support in supports[:used]
-            ],
-            "draft": self.processor.decode_actions(draft),
-            "answered_by": "draft" if answer.is_draft else "icl",
-            "dropped_supports": len(supports) - used,
-            "finished": (draft if answer.is_draft else answer.tokens)[-1] == END,
-            **({"rules": [rule.describe() for rule in parsed.rules]} if parsed.rules else {}),
-            **({"warnings": parsed.warnings} if parsed.warnings else {}),
-        }
+    def _find_supports(self, work: Sequence[Working], seed: int) -> None:
+        if self.needs_given_supports:
+            raise InputError(
+                f"this bundle cannot make the supports of its strategy {self.config.strategy!r}; "
+                "pass them to its `answer(queries, supports)`"
+            )
+        settings, processor = self.support_settings, self.processor
+        if self.retriever is not None and work:
+            drafts = [processor.decode_actions(each.draft) for each in work]
+            queries, actions = [each.parsed.query for each in work], self.retriever.method == "gandr"
+            self._give_supports(work, self.retriever(queries, drafts if actions else None, settings.count))
+        elif self.generator is not None and self.icl is not None and work:
+            episodes = [each.parsed.episode for each in work]
+            found = sample_supports(
+                self.generator, self.bootstrap, processor, episodes, settings, seed, self.config.strategy
+            )
+            for each, supports in zip(work, found, strict=True):
+                each.supports = supports
+
+    def _give_supports(self, work: Sequence[Working], supports: Sequence[Sequence[Record]]) -> None:
+        for each, found in zip(work, supports, strict=True):
+            episodes = self.processor.encode_supports(found, each.parsed.episode)
+            each.supports = list(map(Support, found, episodes))
+
+    def _answered(self, work: list[Working]) -> list[Working]:
+        if self.icl is not None and self.composes:
+            answer_by_analogy(work, self.icl, self.bootstrap, self.support_settings.draft)
+        elif self.icl is not None:
+            answer_in_context(work, self.icl, self.support_settings)
+        return work
+
+    def _record(self, work: Working) -> Record:
+        doubts = doubts_of(work, self.processor, self.bootstrap.familiarity, self.config.calibration or {})
+        return as_record(work, self.processor) | doubts

@@ -97,8 +97,9 @@ class SupportEncoder(Encoder):
         width = config.hidden_size
         self.max_run, self.symbols = config.max_run, FIRST_ID + config.action_symbols
         self.run_embedding = SummedEmbedding([config.max_run + 1, *[MAX_COUNT + 1] * 3, 2], width)
-        self.manner_change = MannerChange(config) if config.edits == "manner" else None
-        if self.manner_change is None:
+        reads_words = config.architecture != "composer"
+        self.manner_change = MannerChange(config) if reads_words and config.edits == "manner" else None
+        if reads_words and self.manner_change is None:
             # One row for each word added to the query, one for each word removed, and one for no difference.
             self.edit_embedding = indexed(
                 nn.Embedding(2 * config.word_vocab_size + 1, width), [WORDS, WORDS, 1]
@@ -106,9 +107,11 @@ class SupportEncoder(Encoder):
         self.layers = nn.ModuleList(PoolingLayer(config) for _ in range(config.encoder_layers))
         self.norm = final_norm(config)
         self.blank = nn.Embedding(1, width)  # always there to attend to, even with no support
-        self.state_difference = StateDifference(config) if config.support_states else None
-        self.query_encoder = QueryEncoder(config) if config.sees_query else None
-        if config.sees_query:
+        self.state_difference = StateDifference(config) if reads_words and config.support_states else None
+        self.query_encoder = QueryEncoder(config) if reads_words and config.sees_query else None
+        if not reads_words:
+            self.input_table = "place_embedding.table"
+        elif config.sees_query:
             self.input_table = "query_encoder.word_embedding"
         else:
             self.input_table = "manner_change.manner.embedding" if self.manner_change else "edit_embedding"
@@ -133,10 +136,13 @@ class SupportEncoder(Encoder):
             edits = (self.manner_change or self._embed_edits)(input_ids, support_input_ids)
             if self.state_difference is not None and support_entities is not None:
                 edits = edits + self.state_difference(entities, support_entities)
-            runs, run_mask, run_facts = self._encode_runs(support_action_ids, edits)
+            runs, run_mask, run_facts = self._encode_runs(support_action_ids, edits[:, :, None])
             hidden, mask = torch.cat([hidden, runs], 1), torch.cat([mask, run_mask], 1)
             facts = torch.cat([facts, run_facts], 2)
         return Memory(last_hidden_state=hidden, mask=mask, facts=facts)
+
+    def count_symbols(self, facts: Facts) -> int:
+        return self.symbols
 
     def _embed_edits(self, input_ids: Tensor, support_input_ids: Tensor) -> Tensor:
         """(B, S, D): the bags of words that each support adds to the query and removes from it."""
@@ -151,7 +157,10 @@ class SupportEncoder(Encoder):
         return torch.cat([change.relu(), (-change).relu(), unchanged], -1) @ table
 
     def _encode_runs(self, tokens: Tensor, edits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Supports' tokens (B, S, L), squeezed to states (B, K, D), a mask (B, K) and facts (B, C, K)."""
+        """Supports' tokens (B, S, L), squeezed to states (B, K, D), a mask (B, K) and facts (B, C, K).
+
+        `edits` are added to the tokens: (B, S, 1, D) for whole supports, or (B, S, L, D).
+        """
         present = tokens != PAD
         runs = describe_runs(tokens, self.max_run)
         position = torch.arange(tokens.shape[-1], device=tokens.device).expand_as(tokens)
@@ -174,8 +183,8 @@ class SupportEncoder(Encoder):
 
         counts = [count.clamp(max=MAX_COUNT) for count in (facts.total, facts.position, remaining)]
         hidden = self.run_embedding(torch.stack([facts.length, *counts, facts.is_last], -1))
-        hidden = hidden + gather_rows(edits, support)
-        symbols = facts.symbol, group_means(facts.symbol, self.symbols, mask, hidden.dtype)
+        hidden = hidden + gather_rows(edits.flatten(1, 2), order if edits.shape[2] > 1 else support)
+        symbols = facts.symbol, group_means(facts.symbol, self.count_symbols(facts), mask, hidden.dtype)
         supports = support, group_means(support, tokens.shape[1], mask, hidden.dtype)
         joined = (facts.position[:, 1:, None] > 0).to(hidden.dtype)
         for layer in self.layers:
@@ -236,12 +245,12 @@ class Step(NamedTuple):
 
 
 class PointerDecoder(nn.Module):
-    def __init__(self, config: InContextConfig) -> None:
+    def __init__(self, config: InContextConfig, more_features: int = 0) -> None:
         super().__init__()
         width = config.hidden_size
         self.max_run, self.symbols = config.max_run, FIRST_ID + config.action_symbols
         self.counting = config.counting
-        features = ALIGNMENT_FEATURES + COUNTING_FEATURES * config.counting
+        features = ALIGNMENT_FEATURES + COUNTING_FEATURES * config.counting + more_features
 
         self.run_embedding = SummedEmbedding([config.max_run + 1, MAX_COUNT + 1, MAX_COUNT + 1], width)
         self.symbol_input = nn.Linear(width, width, bias=False)
@@ -257,11 +266,13 @@ class PointerDecoder(nn.Module):
         """Log-probabilities (B, Q, vocabulary) for the positions of `prefix` that `cache` has not seen."""
         step = self._read(prefix, memory, cache)
         symbols = self._point(step, memory)
+        if self.max_run == 1:
+            return symbols
         keys_and_values = self.length_block.attention.project(memory.last_hidden_state)
         runs = [
             symbols[..., symbol, None]
             + self.length_block(step, keys_and_values, memory, torch.full_like(step.totals[..., 0], symbol))
-            for symbol in range(FIRST_ID, self.symbols)
+            for symbol in range(FIRST_ID, symbols.shape[-1])
         ]
         return torch.cat([symbols[..., :FIRST_ID], *runs], -1)
 
@@ -269,21 +280,24 @@ class PointerDecoder(nn.Module):
         """The log-probability (B, T) of `tokens` alone, which needs the lengths of one symbol, not all."""
         step = self._read(prefix, memory, None)
         chosen = describe_runs(tokens, self.max_run)
+        symbol = self._point(step, memory).gather(-1, chosen.symbol[..., None])[..., 0]
+        if self.max_run == 1:
+            return symbol
         keys_and_values = self.length_block.attention.project(memory.last_hidden_state)
         lengths = self.length_block(step, keys_and_values, memory, chosen.symbol)
         length = lengths.gather(-1, (chosen.length - 1).clamp(min=0)[..., None])[..., 0]
-        symbol = self._point(step, memory).gather(-1, chosen.symbol[..., None])[..., 0]
         return symbol + length * (chosen.length > 0)
 
     def _read(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache | None) -> Step:
         start = cached_length(cache)
         facts, states = Facts(*memory.facts.unbind(1)), memory.last_hidden_state
         runs = describe_runs(prefix, self.max_run)
-        totals = (functional.one_hot(runs.symbol, self.symbols) * runs.length[..., None]).cumsum(1)[:, start:]
+        symbols = self.count_symbols(facts)
+        totals = (functional.one_hot(runs.symbol, symbols) * runs.length[..., None]).cumsum(1)[:, start:]
         symbol, length, total = runs.symbol[:, start:], runs.length[:, start:], runs.total[:, start:]
         position = torch.arange(start, prefix.shape[1], device=prefix.device).expand_as(symbol)
 
-        symbol_states = group_means(facts.symbol, self.symbols, facts.token != PAD, states.dtype) @ states
+        symbol_states = group_means(facts.symbol, symbols, facts.token != PAD, states.dtype) @ states
         counts = [length, total.clamp(max=MAX_COUNT), position.clamp(max=MAX_COUNT)]
         hidden = self.run_embedding(torch.stack(counts, -1))
         hidden = hidden + gather_rows(self.symbol_input(symbol_states), symbol)
@@ -291,6 +305,7 @@ class PointerDecoder(nn.Module):
         aligned = facts.position[:, None] == position[..., None]
         follows = facts.previous_symbol[:, None] == symbol[..., None]
         features = [aligned, aligned & _agrees_so_far(prefix, facts)[:, None], follows]
+        features += self.more_features(prefix, facts, start)
         if self.last_runs_input is not None:
             # For each support token: how many of its symbol I have written, less its own running total.
             lead = totals.gather(2, facts.symbol[:, None].expand_as(aligned)) - facts.total[:, None]
@@ -309,6 +324,17 @@ class PointerDecoder(nn.Module):
             hidden = hidden + self.last_runs_input(last_runs.view(*symbol.shape, -1) / 4)
         return Step(self.stack(hidden, memory, cache, pairs), pairs, totals, symbol_states, facts)
 
+    def count_symbols(self, facts: Facts) -> int:
+        return self.symbols
+
+    def guesses(self, symbols: int, memory: Memory) -> Tensor | float:
+        """Each symbol's share, from the end token on, of the attention that falls on no support."""
+        return 1 / (symbols - END)
+
+    def more_features(self, prefix: Tensor, facts: Facts, start: int) -> list[Tensor]:
+        """A subclass's own pair features, each (B, Q, K)."""
+        return []
+
     def _point(self, step: Step, memory: Memory) -> Tensor:
         """Log-probabilities (B, Q, symbols): attention over the supports' tokens, summed by symbol.
 
@@ -320,7 +346,7 @@ class PointerDecoder(nn.Module):
         weights = scores.float().masked_fill(~memory.mask[:, None], MASKED).softmax(-1)
         mass = weights.new_zeros(step.totals.shape)
         mass = mass.scatter_add(2, step.facts.symbol[:, None].expand_as(weights), weights)
-        chances = mass[..., END:] + mass[..., PAD, None] / (self.symbols - END)
+        chances = mass[..., END:] + mass[..., PAD, None] * self.guesses(mass.shape[-1], memory)
         return functional.pad((chances + 1e-12).log(), (END, 0), value=MASKED)
 
 

@@ -19,6 +19,7 @@ from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import Record
 from .seq2seq import Seq2SeqModel
+from .squares import rank_by_analogy, words_of
 
 EPISODES_AT_ONCE = 1024
 # A support is given up sooner than an answer: an ill-posed one often loops, and its batch waits for it.
@@ -50,6 +51,18 @@ def solve(model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | No
     return answers
 
 
+@torch.no_grad()
+def probabilities(model: Seq2SeqModel, episodes: Sequence[Episode]) -> list[float]:
+    """The probability that the model gives to each episode's whole target."""
+    found = [0.0] * len(episodes)
+    for part in _by_length(episodes, range(len(episodes))):
+        batch = collate([episodes[i] for i in part], model.device)
+        log_probs = model.log_probs(model.encoder(**batch), batch["labels"]).float().sum(1)
+        for i, chance in zip(part, log_probs.exp().tolist(), strict=True):
+            found[i] = min(1.0, chance)
+    return found
+
+
 def sample_supports(
     generator: GeneratorModel,
     bootstrap: BootstrapModel,
@@ -64,7 +77,9 @@ def sample_supports(
     A candidate whose answer never ends is no support.
     """
     ranked = GENERATING[strategy]
-    if ranked and settings.ranking == "manner":
+    if ranked and settings.ranking == "analogy":
+        ranking = rank_by_analogy(generator, bootstrap, queries, settings, seed)
+    elif ranked and settings.ranking == "manner":
         ranking = rank_by_manner(generator, bootstrap, queries, settings, seed)
     else:
         ranking = rank_candidates(
@@ -76,9 +91,12 @@ def sample_supports(
         for query, candidates in zip(queries, chosen, strict=True)
         for candidate in candidates
     ]
-    answers = iter(
-        solve(bootstrap, unsolved, math.ceil(bootstrap.config.max_output_tokens * SUPPORT_PATIENCE))
-    )
+    decoded = solve(bootstrap, unsolved, math.ceil(bootstrap.config.max_output_tokens * SUPPORT_PATIENCE))
+    if settings.ranking == "analogy" and bootstrap.familiarity is not None:
+        # The bootstrap need not have learned an example that it saw once. Training has its answer.
+        known = bootstrap.familiarity.exemplars
+        decoded = [known.get(words_of(one)) or own for one, own in zip(unsolved, decoded, strict=True)]
+    answers = iter(decoded)
 
     def solved(query: Episode, candidate: Candidate, answer: list[int]) -> Support:
         record = {
@@ -139,7 +157,7 @@ def fit_context(episode: Episode, config: InContextConfig) -> Episode:
 
 def _by_length(episodes: Sequence[Episode], chosen: Sequence[int]) -> list[list[int]]:
     """Batches of `chosen` with contexts of like length, so that little of each is padding."""
-    order = sorted(chosen, key=lambda i: episodes[i].support_length)
+    order = sorted(chosen, key=lambda i: episodes[i].support_length or episodes[i].target_length)
     parts = (order[start : start + CONTEXTS_AT_ONCE] for start in range(0, len(order), CONTEXTS_AT_ONCE))
     return [
         [part[i] for i in group] for part in parts for group in split_off_long([episodes[i] for i in part])

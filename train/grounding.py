@@ -53,12 +53,6 @@ def learn_grounding(
     return grounding
 
 
-def find_naming_words(examples: Sequence[Episode], processor: DemoGenProcessor) -> set[str]:
-    """The words that name a value of the state, or the least or the greatest of a number."""
-    scenes = read_scenes(_sample(examples), processor)
-    return _learn_words(scenes, processor, _marks_agent(processor)).naming_words
-
-
 def _sample(examples: Sequence[Episode]) -> list[Episode]:
     """In random order, since a data set may be sorted by instruction."""
     return [examples[i] for i in np.random.default_rng(0).permutation(len(examples))[:COUNTED]]

@@ -77,6 +77,10 @@ class InContextTraining(ActionTraining):
     """Rename the action symbols at random in each episode. The fast model cannot tell, so it skips this."""
     permute_words: bool = False
     """Rename the words too, as an earlier version of the paper did."""
+    made_up_share: float = bounded(0.25, 0, 1)
+    """Composer: share of updates on made-up squares, which show kinds of change that the data may lack."""
+    rewrites: bool = True
+    """Composer: let a few exact rewrites, such as renaming one symbol, vote beside it."""
 
 
 @dataclass(kw_only=True)

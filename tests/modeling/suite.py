@@ -22,6 +22,7 @@ MODELS = {
     "fast icl, no counting": ("icl", {"counting": False}),
     "fast icl, manners": ("icl", {"edits": "manner"}),
     "fast icl, states": ("icl", {"support_states": True, "sees_query": True}),
+    "composer": ("icl", {"architecture": "composer"}),
     "paper icl": ("icl", PAPER),
     "paper icl, states": ("icl", PAPER | {"support_states": True}),
 }

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from demogen.datasets_scripts.rendering import render
-from demogen.train.grounding import find_naming_words, learn_grounding
-from modeling_demogen import DemoGenProcessor
+from demogen.train.grounding import learn_grounding
+from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor
 from modeling_demogen.records import clean_state
 from modeling_demogen.schema import Attribute, PictureSchema, StateSchema
 from tests.helpers import MOTIONS, random_model
@@ -44,7 +44,9 @@ def learned(rows, dev=(), schema=SCHEMA, **settings):
 def test_gscans_naming_words_are_found(small_gscan, gscan_processor):
     examples = [gscan_processor.encode_query(row) for row in small_gscan.rows("train")]
     expected = "red green yellow blue circle square cylinder small big"
-    assert find_naming_words(examples, gscan_processor) == set(expected.split())
+    bootstrap = BootstrapModel(BootstrapConfig(**gscan_processor.model_sizes()))
+    grounding = learn_grounding(examples, examples[:100], gscan_processor, bootstrap)
+    assert grounding.naming_words == set(expected.split())
 
 
 def test_a_task_without_positions_gets_referents_and_warnings():

@@ -184,7 +184,7 @@ def _started_recipe(
         if not (folder / PLAN).exists():
             return released_recipe(preset, system, facts)
         plan = read_plan(folder / PLAN)
-        leaves_default = plan.recipe == DEFAULT_RECIPE != "veto" and veto_flags(flags)
+        leaves_default = plan.recipe == DEFAULT_RECIPE and veto_flags(flags)
         if (plan.preset, plan.settings.system, plan.settings.strategy) == names and not leaves_default:
             return plan.recipe
     return None

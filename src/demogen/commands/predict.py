@@ -17,6 +17,7 @@ from demogen.loading import load_bundle
 from demogen.report.boards import board_of
 from demogen.report.drawing import draw as draw_svg
 from modeling_demogen import DemoGenModel, InputError
+from modeling_demogen.answering import refuse_warned
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, ParsedQuery
 from modeling_demogen.records import Record, located
 
@@ -36,6 +37,7 @@ def predict(
     draw: Path | None = None,
     image: Path | None = None,
     allow_unknown_words: bool = False,
+    strict: bool = False,
     layout: Annotated[QueryLayout, tyro.conf.arg(name="")] = _DEFAULT_LAYOUT,
 ) -> None:
     """Print one JSON line for each query, in order, with its actions and supports.
@@ -49,6 +51,7 @@ def predict(
         draw: Also draw the queries, up to the first 20, with their answers and supports in this SVG file.
         image: A picture of the single query's state, for a model that was trained on pictures.
         allow_unknown_words: Answer in spite of words that training never had, with a warning in the record.
+        strict: Stop at the first query whose answer has a warning, as at any other bad row.
     """
     if (input is None) == (instruction is None) or (input is not None and (state, image) != (None, None)):
         raise InputError("give either --input FILE, or --instruction TEXT with its --state or --image")
@@ -73,7 +76,11 @@ def predict(
     # A program that pipes in one query may wait for its answer before it sends the next.
     size = 1 if input == STANDARD_INPUT else QUERIES_AT_ONCE
     for batch in _checked_batches(bundle, queries, size, allow_unknown_words):
-        for parsed, prediction in zip(batch, bundle.predict_parsed(batch, seed), strict=True):
+        predictions = bundle.predict_parsed([parsed for _, parsed in batch], seed)
+        for (place, parsed), prediction in zip(batch, predictions, strict=True):
+            if strict:
+                with located(place):
+                    refuse_warned(prediction)
             print(json.dumps(prediction, ensure_ascii=False, default=str), flush=True)
             answered += 1
             if draw is not None and answered <= MOST_DRAWN:
@@ -128,13 +135,13 @@ def _state_text(state: str | None) -> str | None:
 
 def _checked_batches(
     bundle: DemoGenModel, queries: Iterable[tuple[str, Record]], size: int, allow_unknown_words: bool
-) -> Iterator[list[ParsedQuery]]:
+) -> Iterator[list[tuple[str, ParsedQuery]]]:
     """Batches of valid queries. Those before a bad row are given out before its error is raised."""
-    batch: list[ParsedQuery] = []
+    batch: list[tuple[str, ParsedQuery]] = []
     try:
         for place, query in queries:
             with located(place):
-                batch.append(bundle.parse(query, allow_unknown_words))
+                batch.append((place, bundle.parse(query, allow_unknown_words)))
             if len(batch) == size:
                 yield batch
                 batch = []

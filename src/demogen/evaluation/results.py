@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 from demogen.evaluation.paper_figures import SCORES, PaperScores
 from modeling_demogen import DemoGenModel
+from modeling_demogen.analogy import REWRITES
 from modeling_demogen.rules import PRIOR
 
 FORMAT_VERSION = 1
@@ -121,15 +122,20 @@ def priors(bundle: DemoGenModel) -> list[str]:
         "manner": reads,
     }
     if bundle.icl is not None:
-        is_fast = bundle.icl.config.architecture == "fast"
+        is_fast = bundle.icl.config.architecture != "paper"
+        has_draft, voters = supports.draft and not bundle.composes, bundle.icl.config.vote_weights or {}
         used |= {
             "nearest supports": bundle.config.strategy == "demogen" and supports.ranking == "nearest",
             "supports by manner": bundle.config.strategy == "demogen" and supports.ranking == "manner",
             "equivariance": is_fast,
             "alignment": is_fast,
             "counting": is_fast and bundle.icl.config.counting,
-            "draft": supports.draft,
-            "veto": supports.draft and supports.veto,
+            "draft": has_draft,
+            "veto": has_draft and supports.veto,
+            "familiarity": bundle.composes,
+            "squares": bundle.composes,
+            "made-up squares": bundle.icl.config.saw_made_up_squares,
+            "rewrites": voters.keys() & REWRITES,
         }
     used["taught rules"] = bool(bundle.rules)
     return [name for name, is_used in used.items() if is_used]

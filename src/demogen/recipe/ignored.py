@@ -23,9 +23,18 @@ _BOOTSTRAP_READS = {
     "perceiver": {"encoder_layers", "latents"},
     **{name: {"encoder_layers"} for name in ("paper", "vilbert", "roformer", "universal")},
 }
+_OF_CONTEXTS = (
+    "spoil_share",
+    "hide_share",
+    "thin_share",
+    "copy_share",
+    "permute_words",
+    "model.support_states",
+)
 _ICL_READS = {
-    "fast": {"model.sees_query", "model.edits", "model.counting"},
-    "paper": {"permute_actions"},
+    "fast": {"model.sees_query", "model.edits", "model.counting", *_OF_CONTEXTS},
+    "composer": {"model.counting", "made_up_share", "rewrites"},
+    "paper": {"permute_actions", *_OF_CONTEXTS},
 }
 _CORRUPTION_READS = {"span": {"max_span"}, "random": {"deletion_rate"}}
 _RANKING_READS = {"nearest": {"surprise_margin"}}
@@ -129,5 +138,9 @@ def _in_supports(name: str, supports: SupportSettings) -> Iterator[Ignored]:
 def _in_context(settings: Settings) -> Iterator[Ignored]:
     architecture = settings.icl.model.architecture
     yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
+    if architecture == "composer":
+        yield "the composer, which never sees a draft", ["supports.veto"]
+    if settings.supports.ranking == "analogy" and settings.bootstrap.model.architecture != "reader":
+        yield "analogy without the reader, which samples nothing", [f"supports.{one}" for one in _SAMPLING]
     if not settings.supports.draft:
         yield "a run with no draft", ["supports.veto", "icl.spoil_share", "icl.hide_share"]

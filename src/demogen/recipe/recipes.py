@@ -12,6 +12,7 @@ from demogen.recipe.presets import PAPER_PRESETS, PRESETS, Settings
 from demogen.recipe.systems import ARCHITECTURE, SYSTEMS
 from modeling_demogen import InputError
 from modeling_demogen.configuration_demogen import check_settings
+from modeling_demogen.squares import MOST_SQUARES
 
 READER: Changes = {
     ARCHITECTURE: "reader",
@@ -25,6 +26,8 @@ READER: Changes = {
     "supports.samples": 32,
     "icl.model.edits": "manner",
 }
+COMPOSING: Changes = {"supports.ranking": "analogy", "icl.model.architecture": "composer"}
+SHORTEST_USEFUL_RUN = 1.02  # on average; below it, run tokens only enlarge the vocabulary
 
 
 def _no_reader(preset: str, facts: Facts) -> Changes:
@@ -33,18 +36,41 @@ def _no_reader(preset: str, facts: Facts) -> Changes:
     return {} if preset == "tiny" else {"generator.steps": 3 * PRESETS[preset]().generator.steps}
 
 
+def _analogy(preset: str, facts: Facts) -> Changes:
+    usual = PRESETS[preset]()
+    changes: dict[str, object] = {}
+    if facts.reaches_entities:
+        changes |= READER | {"icl.model.edits": "words", "supports.samples": usual.supports.samples}
+    elif not facts.has_states and preset != "tiny":
+        # All that such a task has to teach is in its instructions' structure, which is slower to learn.
+        changes["bootstrap.steps"] = usual.bootstrap.steps * 5 // 4
+        if facts.action_symbols > usual.bootstrap.model.hidden_size:
+            changes["bootstrap.model.hidden_size"] = usual.bootstrap.model.hidden_size * 3 // 2
+    if facts.actions_in_run < SHORTEST_USEFUL_RUN:
+        changes["max_run"] = 1
+    return changes | {
+        **COMPOSING,
+        "supports.count": 3 * MOST_SQUARES,
+        # A query gives several squares, and a square four episodes.
+        "icl.examples": usual.icl.examples and usual.icl.examples // 4,
+        "icl.steps": usual.icl.steps * 3 // 4,
+    }
+
+
 # A recipe gives its changes to a preset, by the preset's name and the facts of the data.
 RECIPES: dict[str, Callable[[str, Facts], Changes]] = {
+    "analogy": _analogy,
     "veto": lambda preset, facts: READER,
     "no-reader": _no_reader,
     "paper": lambda preset, facts: {},
 }
 # What `--system demogen` means, with the default strategy and a preset that is not the paper's.
-DEFAULT_RECIPE = "veto"
+DEFAULT_RECIPE = "analogy"
 # Settings that only the veto recipe and its variants read. A flag for one of them selects that recipe.
 VETO_SETTINGS = (
     "method",
     ARCHITECTURE,
+    "bootstrap.model.moving_frame",
     "supports.ranking",
     "supports.surprise_margin",
     "supports.single_edits",
@@ -54,6 +80,7 @@ VETO_SETTINGS = (
     "icl.spoil_share",
     "icl.hide_share",
     "icl.thin_share",
+    "icl.copy_share",
     "icl.permute_actions",
     "icl.permute_words",
     "icl.model.architecture",
@@ -64,14 +91,16 @@ VETO_SETTINGS = (
 
 
 def veto_flags(flags: Changes) -> list[str]:
-    """Those of the user's flags that select the veto recipe, as typed."""
+    """Those of the user's flags that select the veto recipe, as typed. A flag that asks for analogy wins."""
+    if flags.items() & COMPOSING.items():
+        return []
     return [flag(name, value) for name, value in flags.items() if name in VETO_SETTINGS]
 
 
 def choose_recipe(preset: str, system: str, strategy: str, facts: Facts, flags: Changes) -> str:
     """The recipe of a new run."""
     is_default = system == strategy == "demogen" and preset not in PAPER_PRESETS and not veto_flags(flags)
-    if is_default and DEFAULT_RECIPE != "veto":
+    if is_default:
         return DEFAULT_RECIPE
     # Whoever names another bootstrap and also its ranking has adapted the veto recipe by hand.
     other_bootstrap = flags.get(ARCHITECTURE, "reader") != "reader" and "supports.ranking" not in flags
@@ -86,6 +115,8 @@ def released_recipe(preset: str, system: str, facts: Facts) -> str:
 
 def recipe_of(preset: str, values: Changes) -> str:
     """The recipe that suits finished settings, such as a bundle's, which do not name theirs."""
+    if values.get("icl.model.architecture") == "composer":
+        return "analogy"
     if values[ARCHITECTURE] == "reader":
         return "veto"
     return "paper" if preset in PAPER_PRESETS else "no-reader"
@@ -137,6 +168,8 @@ def _required(settings: Settings) -> dict[str, tuple[object, str]]:
             f"supports.ranking {settings.supports.ranking}" if settings.strategy == "demogen" else strategy
         )
         required["icl.model.edits"] = ("words", f"{source}, whose supports differ in more than their manner")
+    if settings.icl.model.architecture == "composer" and settings.strategy == "demogen":
+        required["supports.ranking"] = ("analogy", "the composer, which needs squares")
     return required
 
 

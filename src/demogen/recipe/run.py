@@ -12,6 +12,7 @@ from demogen.datasets_scripts.runtime.files import atomic, write_json
 from demogen.datasets_scripts.runtime.processes import main_first, owning, processes
 from demogen.datasets_scripts.runtime.stamps import check_same, check_stamp, claim, weights_fingerprint
 from demogen.datasets_scripts.storage import MANIFEST, StoredDataset, open_dataset
+from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.datasets_scripts.strategies import Resources, Strategy, find_strategy
 from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
@@ -29,7 +30,11 @@ from demogen.recipe.rare_words import teach_rare_words
 from demogen.recipe.run_folder import RunFolder, has_stages
 from demogen.recipe.starting_point import StartingPoint, WarmStart
 from demogen.train.bootstrap import train_bootstrap
+from demogen.train.calibration import calibrate
+from demogen.train.composer import train_composer
+from demogen.train.familiarity import learn_familiarity
 from demogen.train.generator import train_generator
+from demogen.train.grounding import COUNTED, READ, learn_grounding
 from demogen.train.icl import train_icl
 from demogen.train.loop import Curve, Stage
 from demogen.train.settings import Runtime
@@ -41,6 +46,9 @@ from modeling_demogen import (
     InContextModel,
     InputError,
 )
+from modeling_demogen.familiarity import FAMILIARITY_FILE, Familiarity
+from modeling_demogen.grounding import GROUNDING_FILE, Grounding
+from modeling_demogen.hub import SavedFiles
 
 DEV_QUERIES = 1024
 
@@ -107,7 +115,9 @@ class Run:
 
     @cached_property
     def bootstrap(self) -> BootstrapModel:
-        return self._trained("bootstrap", BootstrapModel, train_bootstrap, self.data)
+        return self._acquainted(
+            "bootstrap", self._trained("bootstrap", BootstrapModel, train_bootstrap, self.data)
+        )
 
     @cached_property
     def generator(self) -> GeneratorModel:
@@ -127,12 +137,15 @@ class Run:
 
     @cached_property
     def icl(self) -> InContextModel:
+        if self.settings.icl.model.architecture == "composer":
+            return self._trained("icl", InContextModel, train_composer, self.supports, self.bootstrap)
         has_drafts = self.settings.supports.draft
         return self._trained("icl", InContextModel, train_icl, self.supports, has_drafts, self.bootstrap)
 
     @cached_property
     def augmented(self) -> BootstrapModel:
-        return self._trained("augmented", BootstrapModel, train_bootstrap, self.data, self.supports)
+        model = self._trained("augmented", BootstrapModel, train_bootstrap, self.data, self.supports)
+        return self._acquainted("augmented", model)
 
     @cached_property
     def bundle(self) -> DemoGenModel:
@@ -145,12 +158,18 @@ class Run:
                     teach_rare_words(bundle, self.data, adopt=self.settings.teach)
                 if self._warm_start is not None:
                     self._warm_start.keep_lessons(bundle)
+                with self._folder.timed("calibration"):
+                    answerer = "augmented" if self.settings.method == "augmented" else "bootstrap"
+                    bundle.grounding = Grounding.load(SavedFiles(self.out / answerer, {}))
+                    bundle.config.calibration = calibrate(bundle, self.data)
                 with atomic(folder) as scratch:
                     bundle.save_pretrained(scratch)
                     claim(scratch, {"teach": self.settings.teach})
         saved = DemoGenModel.from_pretrained(folder)
         check_same(_identity(saved), _identity(bundle), folder)
-        bundle.usage = saved.usage
+        bundle.usage, bundle.grounding = saved.usage, saved.grounding
+        bundle.bootstrap.familiarity = saved.bootstrap.familiarity
+        bundle.config.calibration = saved.config.calibration
         bundle.set_rules(saved.rules)
         return bundle
 
@@ -190,6 +209,23 @@ class Run:
             settings.retrieval,
             self.out / "strategy",
         )
+
+    def _acquainted(self, name: str, model: BootstrapModel) -> BootstrapModel:
+        """Give a trained bootstrap its familiarity, and keep that in its folder with the grounding."""
+        folder = self.out / name
+        with main_first() as is_main:
+            if is_main and not (folder / FAMILIARITY_FILE).exists():
+                with self._folder.timed("familiarity"):
+                    examples, dev = (
+                        sample_episodes(self.data, split, limit, 0, self.processor.encode_query)
+                        for split, limit in (("train", COUNTED), ("dev", READ))
+                    )
+                    grounding = learn_grounding(examples, dev, self.processor, model)
+                    write_json(folder / GROUNDING_FILE, grounding.to_dict())
+                    familiarity = learn_familiarity(self.data, self.processor, grounding)
+                    write_json(folder / FAMILIARITY_FILE, familiarity.to_dict())
+        model.familiarity = Familiarity.load(SavedFiles(folder, {}))
+        return model
 
     def _assemble(self) -> DemoGenModel:
         settings = self.settings
