@@ -56,7 +56,7 @@ class Licence:
     def on_card(self, text: str) -> str:
         """`text` with the licence, unless it states one already."""
         card = ModelCard(text or "---\n{}\n---\n", ignore_metadata_errors=True)
-        if card.data.license:
+        if card.data.get("license"):
             return text
         for name, value in self.header.items():
             card.data[name] = value

@@ -6,7 +6,7 @@ An action token stands for a run: one symbol, repeated up to `max_run` times.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -150,7 +150,7 @@ def pad(arrays: Sequence[np.ndarray], value: int = PAD) -> Tensor:
     return torch.from_numpy(stacked)
 
 
-def collate(episodes: Sequence[Episode], device: torch.device | str = "cpu") -> dict[str, Tensor]:
+def collate(episodes: Sequence[Episode], device: torch.device | str = "cpu") -> dict[str, Any]:
     """Pad episodes with zeros into the inputs that `Seq2SeqModel.forward` describes."""
     batch = {
         "input_ids": pad([episode.words for episode in episodes]),

@@ -9,7 +9,7 @@ import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 import torch
@@ -281,13 +281,13 @@ def given_entity(query: Record, episode: Episode, row: int, processor: DemoGenPr
 
 def _as_type(value: Any, kind: Any) -> Any:
     """A value from JSON as the annotation `kind` declares it, or a `ValueError`."""
-    origin, parts = getattr(kind, "__origin__", None), getattr(kind, "__args__", ())
+    origin, parts = get_origin(kind), get_args(kind)
     if origin is dict and isinstance(value, dict):
         return {_as_type(key, parts[0]): _as_type(each, parts[1]) for key, each in value.items()}
     if origin is list and isinstance(value, list):
         return [_as_type(each, parts[0]) for each in value]
     if origin is tuple and isinstance(value, list | tuple):
         return tuple(_as_type(each, part) for each, part in zip(value, parts, strict=True))
-    if origin is None and isinstance(value, int | float if kind is float else kind):
+    if origin not in (dict, list, tuple) and isinstance(value, int | float if kind is float else kind):
         return value
     raise ValueError(value)

@@ -25,6 +25,7 @@ from .layers import (
     TOKENS,
     WORDS,
     Axis,
+    Encoder,
     Memory,
     OutputProjection,
     ZeroEmbedding,
@@ -150,7 +151,7 @@ def _shift_right(labels: Tensor) -> Tensor:
 class Seq2SeqModel(DemoGenPreTrainedModel, GenerationMixin):
     """An encoder that returns a `Memory`, and a decoder that maps a prefix and the memory to logits."""
 
-    def __init__(self, config: Seq2SeqConfig, encoder: nn.Module, decoder: nn.Module) -> None:
+    def __init__(self, config: Seq2SeqConfig, encoder: Encoder, decoder: nn.Module) -> None:
         super().__init__(config)
         self.encoder, self.decoder = encoder, decoder
         self.generation_config.max_new_tokens = config.max_output_tokens
@@ -311,7 +312,8 @@ class Seq2SeqModel(DemoGenPreTrainedModel, GenerationMixin):
         if size != old:
             config = copy.deepcopy(self.config)
             config.word_vocab_size = size
-            resized = type(self)(config).to(self.device, self.dtype)
+            model_class: Any = type(self)  # a subclass, which builds its parts from the config
+            resized = model_class(config).to(self.device, self.dtype)
             copy_weights(self, resized, entry_names(self.config), entry_names(config), mean_resizing)
             for name, table in self.named_modules():
                 for kind, weight in list(table.named_parameters(recurse=False)):
@@ -441,8 +443,8 @@ def copy_weights(
             _shared_entries(axis, size, old, new) for axis, size in zip(axes, given.shape, strict=False)
         ]
         moves.append((table, weight, given.to(weight), indices))
-    for table, weight, given, indices in moves:
-        if fills_with_mean and len(weight) > len(given) and not isinstance(table, ZeroEmbedding):
-            weight.copy_(given.mean(0))
+    for table, weight, values, indices in moves:
+        if fills_with_mean and len(weight) > len(values) and not isinstance(table, ZeroEmbedding):
+            weight.copy_(values.mean(0))
         before, after = (torch.meshgrid(*side, indexing="ij") for side in zip(*indices, strict=True))
-        weight[after] = given[before]
+        weight[after] = values[before]

@@ -163,7 +163,7 @@ def _learn_needs(grounding: Grounding, examples: Sequence[Episode], processor: D
         return
 
     def always(rows: np.ndarray) -> list[str]:
-        had = rows.all(0) & (len(rows) >= FEWEST)
+        had = np.asarray(rows.all(0)) & (len(rows) >= FEWEST)
         return [each["name"] for each, has in zip(attributes, had, strict=True) if has]
 
     others = np.concatenate([example.entities[first:] for example in examples])

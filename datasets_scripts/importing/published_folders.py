@@ -33,7 +33,7 @@ def files_by_card(folder: Path, subset: str | None) -> dict[str, list[Path]]:
     if not (declared := _patterns(folder, subset)):
         return {}
     present = sorted(file for file in folder.rglob("*") if file.is_file() and name_and_format(file)[1])
-    splits = {}
+    splits: dict[str, list[Path]] = {}
     for split, patterns in declared.items():
         for pattern in patterns:
             found = [file for file in present if fnmatchcase(file.relative_to(folder).as_posix(), pattern)]

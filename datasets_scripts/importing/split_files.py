@@ -104,13 +104,13 @@ def _in_folder(folder: Path, subset: str | None) -> tuple[dict[str, list[Path]],
     )
 
 
-def _by_split(files: Sequence[Path], *, are_named: bool) -> Splits:
+def _by_split(files: Sequence[Path], *, are_named: bool) -> dict[str, list[Path]]:
     trains = {_name(file): file for file in files if split_word(file) == "train"}
     plain = any(name in _SPLIT_WORDS for name in trains)
     if len(trains) > 1 and not plain:
         raise _several_data_sets(files, list(trains.values()))
     task = _words(next(iter(trains.values()))) if trains and not plain else []
-    splits: Splits = defaultdict(list)
+    splits: dict[str, list[Path]] = defaultdict(list)
     for file in files:
         split = _SPLIT_WORDS.get(_name(file), _name(file))
         if task:

@@ -58,7 +58,7 @@ def summarise(outcomes: Sequence[Outcome], by: str | None = None, strict: bool =
     scores |= {"interval": wilson_interval(counts["correct"], examples), **counts, **doubts}
     if counts["used_rule"]:
         kept = [outcome for outcome in outcomes if not (strict and outcome.get("warned"))]
-        without = sum(outcome.get("correct_without_rules", outcome["correct"]) for outcome in kept)
+        without = sum(bool(outcome.get("correct_without_rules", outcome["correct"])) for outcome in kept)
         scores |= {"correct_without_rules": without, WITHOUT_RULES: without / examples, "prior": PRIOR}
     if counts["refused"]:
         causes = Counter(outcome["error"] for outcome in outcomes if "error" in outcome)
@@ -135,7 +135,7 @@ def priors(bundle: DemoGenModel) -> list[str]:
             "familiarity": bundle.composes,
             "squares": bundle.composes,
             "made-up squares": bundle.icl.config.saw_made_up_squares,
-            "rewrites": voters.keys() & REWRITES,
+            "rewrites": not voters.keys().isdisjoint(REWRITES),
         }
     used["taught rules"] = bool(bundle.rules)
     return [name for name, is_used in used.items() if is_used]

@@ -13,7 +13,7 @@ Changes = Mapping[str, Any]
 
 def by_name(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Every value in nested dataclasses."""
-    found = {}
+    found: dict[str, Any] = {}
     for declared in fields(settings):
         name, value = prefix + declared.name, getattr(settings, declared.name)
         found |= by_name(value, f"{name}.") if is_dataclass(value) else {name: value}

@@ -193,7 +193,7 @@ class Run:
 
     @cached_property
     def _warm_start(self) -> WarmStart | None:
-        return self._start and WarmStart(self._start, self.data, self.settings.target_first)
+        return WarmStart(self._start, self.data, self.settings.target_first) if self._start else None
 
     @cached_property
     def _resources(self) -> Resources:

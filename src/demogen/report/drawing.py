@@ -83,7 +83,7 @@ def _card(prediction: Record, board: Board, caption: str) -> _Card:
             clean_state(prediction.get("state")),
         )
     referent = prediction.get("referent") and clean_entity(prediction["referent"])
-    query = prediction | {"instruction": instruction, "state": state, "referent": referent}
+    query: Record = prediction | {"instruction": instruction, "state": state, "referent": referent}
     card = _Card()
     card.write(prediction["instruction"], "title", _MARGIN)
     card.write(caption, "note", _MARGIN)
