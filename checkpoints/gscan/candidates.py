@@ -1,8 +1,13 @@
-"""Sample instructions near a query, in its own state, and rank them (section 3.2)."""
+"""Sample instructions near a query, in its own state, and rank them (section 3.2) by words or by manner.
+
+Among paraphrases, the nearest candidates by words are rewordings of the query, which teach nothing. Chosen
+by manner, a support keeps the query's referent and has a manner that training had, one for each manner.
+"""
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import zip_longest
@@ -11,10 +16,22 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .episodes import NO_TOKENS, Episode, collate, pad, rows_at_once
-from .modeling_parts import GeneratorModel
-from .settings import SupportSettings
-from .tokens import END, IGNORED_LABEL
+from .configuration_demogen import SupportSettings
+from .episodes import (
+    END,
+    IGNORED_LABEL,
+    NO_TOKENS,
+    PAIRS_AT_ONCE,
+    SHORT_EPISODE,
+    Episode,
+    collate,
+    pad,
+    rows_at_once,
+)
+from .frame import without_agent
+from .modeling_parts import BootstrapModel, GeneratorModel
+from .modeling_reader import CLOSE, SAME
+from .records import InputError
 
 Words = tuple[int, ...]
 
@@ -66,6 +83,13 @@ def rank_candidates(
     return candidates
 
 
+def _most_candidates(query: Episode, settings: SupportSettings) -> int | None:
+    """A long instruction gets few: scoring each takes the square of its length, and a sample gives many."""
+    if len(query.words) <= SHORT_EPISODE:
+        return None
+    return max(1, 3 * settings.count, ROWS_AT_ONCE * SHORT_EPISODE**3 // len(query.words) ** 3)
+
+
 @torch.no_grad()
 def sample_instructions(
     generator: GeneratorModel,
@@ -87,8 +111,11 @@ def sample_instructions(
             masks[:, : len(query.words)] |= np.isin(query.words, spared)
             masks, merged = np.unique(masks, axis=0, return_inverse=True)
             mask_of_sample = merged[mask_of_sample]
-        rows.append(mask_of_sample + len(corrupted))
-        draws.append(random.random((settings.samples, generator.config.max_output_tokens), dtype=np.float32))
+        drawn = random.random((settings.samples, generator.config.max_output_tokens), dtype=np.float32)
+        # Samples past the limit repeat earlier ones, which `decode` computes once.
+        turns = np.arange(settings.samples) % (_most_candidates(query, settings) or settings.samples)
+        rows.append(mask_of_sample[turns] + len(corrupted))
+        draws.append(drawn[turns])
         words = len(query.words)
         corrupted += [
             Episode(closed(query.words[kept[:words]]), query.entities[kept[words:]]) for kept in masks
@@ -106,7 +133,9 @@ def sample_instructions(
         own = tuple(query.words.tolist())
         if settings.single_edits:
             distinct = dict.fromkeys(edited for words in distinct for edited in single_edits(own, words))
-        sampled.append([words for words in distinct if words not in ((), own)])
+        sampled.append(
+            [words for words in distinct if words not in ((), own)][: _most_candidates(query, settings)]
+        )
     return sampled
 
 
@@ -148,7 +177,11 @@ def _token_log_probs(
     with torch.no_grad():
         memory = generator.encoder(**collate(contexts, generator.device))
         labels = pad(targets, IGNORED_LABEL).to(generator.device)
-        log_probs = generator.log_probs(memory.select(torch.repeat_interleave(counts)), labels)
+        size = (
+            len(labels) if labels.shape[1] <= SHORT_EPISODE else max(1, PAIRS_AT_ONCE // labels.shape[1] ** 2)
+        )
+        parts = zip(torch.repeat_interleave(counts).split(size), labels.split(size), strict=True)
+        log_probs = torch.cat([generator.log_probs(memory.select(rows), part) for rows, part in parts])
     return [part.numpy() for part in log_probs.float().cpu().split(counts.tolist())]
 
 
@@ -212,3 +245,97 @@ def _take_turns(query: Words, passing: Sequence[tuple[Words, float]]) -> list[Ca
         for rivals in by_place.values()
         for turn, (distance, words) in enumerate(sorted(rivals, key=lambda rival: rival[0]))
     ]
+
+
+TRIES = 3  # wordings of one manner whose referent is looked up
+EPISODES_AT_ONCE = 512
+
+
+@torch.no_grad()
+def rank_by_manner(
+    generator: GeneratorModel,
+    bootstrap: BootstrapModel,
+    queries: Sequence[Episode],
+    settings: SupportSettings,
+    seed: int,
+) -> list[list[Candidate]]:
+    """Each query's candidates, nearest manner first. The score is minus the distance between the manners."""
+    if bootstrap.config.known_manners is None:
+        raise InputError("supports.ranking manner needs a bootstrap whose architecture is reader")
+    size = max(1, rows_at_once(queries, ROWS_AT_ONCE) // settings.samples)
+    whole = replace(settings, single_edits=False)
+    candidates, spared = [], bootstrap.config.referring_words or ()
+    for start in range(0, len(queries), size):
+        part = queries[start : start + size]
+        groups = [
+            _group_by_manner(bootstrap, query, _wordings(query, samples, settings.single_edits))
+            for query, samples in zip(
+                part, sample_instructions(generator, part, whole, seed, spared), strict=True
+            )
+        ]
+        candidates += _with_same_referent(bootstrap, part, groups)
+    return candidates
+
+
+def _wordings(query: Episode, samples: Sequence[Words], cuts: bool) -> list[Words]:
+    """Samples with one change come first, as the likeliest to be well formed and to keep the referent."""
+    edits = [single_edits(tuple(query.words.tolist()), sample) for sample in samples] if cuts else []
+    ordered = [found[0] for found in edits if len(found) == 1] + [one for found in edits for one in found]
+    return [words for words in dict.fromkeys([*ordered, *samples]) if words]
+
+
+def _group_by_manner(
+    bootstrap: BootstrapModel, query: Episode, wordings: Sequence[Words]
+) -> list[list[Candidate]]:
+    """The wordings of each known manner other than the query's, nearest manner first."""
+    words = pad([query.words, *map(np.array, wordings)]).to(bootstrap.device)
+    manners = bootstrap.reader_encoder.manner(words).sum(1).float().cpu().numpy()
+    distances = np.linalg.norm(manners[:, None] - np.array(bootstrap.config.known_manners), axis=-1)
+    from_query = distances[0].round(DECIMALS)
+    groups = defaultdict(list)
+    for wording, known, distance in zip(wordings, distances[1:].argmin(1), distances[1:].min(1), strict=True):
+        if distance < CLOSE and from_query[known] > SAME:
+            groups[known].append(Candidate(wording, -float(from_query[known])))
+    return [groups[known] for known in sorted(groups, key=lambda known: (from_query[known], known))]
+
+
+def _with_same_referent(
+    bootstrap: BootstrapModel,
+    queries: Sequence[Episode],
+    groups: Sequence[list[list[Candidate]]],
+) -> list[list[Candidate]]:
+    """From each group, the first candidate that refers to what its query does."""
+    wanted = referents(bootstrap, queries)
+    chosen: dict[tuple[int, int], Candidate] = {}
+    for turn in range(TRIES):
+        tried = {
+            (query, place): group[turn]
+            for query, found in enumerate(groups)
+            for place, group in enumerate(found)
+            if turn < len(group) and (query, place) not in chosen
+        }
+        episodes = [
+            Episode(np.array(one.words), queries[query].entities) for (query, _), one in tried.items()
+        ]
+        for (key, candidate), referent in zip(tried.items(), referents(bootstrap, episodes), strict=True):
+            if referent == wanted[key[0]]:
+                chosen[key] = candidate
+    return [
+        [chosen[query, place] for place in range(len(found)) if (query, place) in chosen]
+        for query, found in enumerate(groups)
+    ]
+
+
+@torch.no_grad()
+def referents(bootstrap: BootstrapModel, episodes: Sequence[Episode]) -> list[int]:
+    """The entity that the reader picks in each episode."""
+    found: list[int] = []
+    size = rows_at_once(episodes, EPISODES_AT_ONCE)
+    for start in range(0, len(episodes), size):
+        batch = collate(episodes[start : start + size], bootstrap.device)
+        found += (
+            bootstrap.reader_encoder.reader(batch["input_ids"], without_agent(batch["entities"]))
+            .argmax(1)
+            .tolist()
+        )
+    return found

@@ -1,13 +1,171 @@
-"""Configs: the user's settings, plus what training has learned about the data."""
+"""What a user may choose, and the configs, which add what training has learned about the data.
 
-from dataclasses import field
-from typing import Any, dataclass_transform
+Each setting is declared here once: the configs inherit these classes, and the command line derives its
+flags and help from them. The defaults are the fast recipe's, and retrieval's are the paper's (Appendices D
+and E).
+"""
+
+import math
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal, dataclass_transform
 
 from transformers import PreTrainedConfig
 
-from .errors import InputError
-from .settings import BootstrapSettings, GeneratorSettings, InContextSettings, check_settings
-from .tokens import END, FIRST_ID, PAD, START
+from .episodes import END, FIRST_ID, PAD, START
+from .records import InputError
+
+
+def bounded(default: Any, low: float, high: float = math.inf) -> Any:
+    """A dataclass field that `check_settings` keeps between `low` and `high`, both included."""
+    return field(default=default, metadata={"bounds": (low, high)})
+
+
+def check_settings(settings: Any, prefix: str = "") -> None:
+    """Refuse a setting outside its bounds, by its dotted name."""
+    for declared in fields(settings):
+        value = getattr(settings, declared.name)
+        name = prefix + declared.name
+        if is_dataclass(value):
+            check_settings(value, f"{name}.")
+        elif "bounds" in declared.metadata and value is not None:
+            low, high = declared.metadata["bounds"]
+            if not low <= value <= high:
+                allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+                raise InputError(f"{name} is {value}; it must be {allowed}")
+    if isinstance(settings, LayerSettings) and settings.hidden_size % (2 * settings.num_attention_heads):
+        raise InputError(
+            f"{prefix}hidden_size ({settings.hidden_size}) must be a multiple of twice "
+            f"{prefix}num_attention_heads ({settings.num_attention_heads})"
+        )
+
+
+@dataclass(kw_only=True)
+class LayerSettings:
+    hidden_size: int = bounded(64, 2)
+    """Width of every layer."""
+    num_attention_heads: int = bounded(4, 1)
+    """Attention heads in each layer."""
+    encoder_layers: int = bounded(2, 1)
+    """Depth of the encoder."""
+    decoder_layers: int = bounded(2, 1)
+    """Depth of the decoder."""
+    feed_forward_factor: int = bounded(2, 1)
+    """Width of a feed-forward block, as a multiple of the hidden size."""
+    activation: Literal["relu2", "relu", "silu", "gelu"] = "relu2"
+    """Activation in the feed-forward blocks; relu2 is the squared ReLU."""
+    pre_norm: bool = True
+    """Normalise before each block, and once at the end, instead of after each block."""
+    linear_bias: bool = False
+    """Give the blocks' linear maps a bias."""
+    dropout: float = bounded(0.0, 0, 0.9)
+    """Dropout on embeddings and on each block's output."""
+    layer_dropout: float = bounded(0.0, 0, 0.9)
+    """Chance that training skips a whole attention layer."""
+    initializer_range: float | None = bounded(None, 0)
+    """Standard deviation of all initial weights. None scales by fan-in and starts each block at zero."""
+
+
+@dataclass(kw_only=True)
+class GeneratorSettings(LayerSettings):
+    hidden_size: int = bounded(48, 2)
+    """Width of every layer."""
+    num_attention_heads: int = bounded(2, 1)
+    """Attention heads in each layer."""
+    decoder_layers: int = bounded(1, 1)
+    """Depth of the decoder."""
+    hides_entities: bool = False
+    """Delete entities at the same rate as words when corrupting a query, as the paper does."""
+
+
+@dataclass(kw_only=True)
+class BootstrapSettings(LayerSettings):
+    architecture: Literal["fast", "reader", "paper", "vilbert", "roformer", "universal", "perceiver"] = "fast"
+    """The model with a lexicon and a moving frame, the same with a reader for relations and paraphrases, the
+    paper's plain Transformer, or one of its baselines."""
+    encoder_layers: int = bounded(3, 1)
+    """Depth of the encoder."""
+    lexicon: bool = True
+    """Fast model: show the encoder only how well each entity matches the words, not its attributes."""
+    moving_frame: bool = True
+    """Fast model: infer how actions move the agent, and see the scene from where they have led."""
+    reader_size: int = bounded(16, 1)
+    """Reader: the width of an entity's state."""
+    latents: int = bounded(32, 1)
+    """Perceiver: the number of latents."""
+
+
+@dataclass(kw_only=True)
+class InContextSettings(LayerSettings):
+    architecture: Literal["fast", "composer", "paper"] = "fast"
+    """The model that is equivariant to renaming actions; the same, shown only the three answers of a square;
+    or the paper's Figure 2."""
+    hidden_size: int = bounded(48, 2)
+    """Width of every layer."""
+    num_attention_heads: int = bounded(3, 1)
+    """Attention heads in each layer."""
+    max_context: int = bounded(1024, 1)
+    """Tokens of query and supports. Past it, whole supports are dropped, the lowest-ranked first."""
+    support_states: bool = False
+    """Show each support's state. Supports that come from other states need it."""
+    sees_query: bool = False
+    """Fast model: also show the query's own words and state. The paper's model always sees them."""
+    edits: Literal["words", "manner"] = "words"
+    """Fast model: know a support by the words that it changes, or by the change in the reader's manner."""
+    counting: bool = True
+    """Fast model: compare the running total of each symbol with the supports' totals."""
+
+
+@dataclass(kw_only=True)
+class SupportSettings:
+    count: int = bounded(10, 0, 256)
+    """Supports kept for a query."""
+    samples: int = bounded(64, 1, 65536)
+    """Instructions sampled for a query."""
+    temperature: float = bounded(1.5, 0.01)
+    """Temperature of the sampling."""
+    corruption: Literal["span", "random"] = "span"
+    """Delete one span of adjacent words before each sample, or each word at random."""
+    max_span: int = bounded(2, 1)
+    """Longest span to delete."""
+    deletion_rate: float = bounded(0.2, 0, 1)
+    """Chance of deleting each word, where the corruption is random."""
+    single_edits: bool = True
+    """Take a sample that differs from the query in several places as one candidate for each place."""
+    ranking: Literal["nearest", "likelihood", "manner", "analogy"] = "nearest"
+    """Take the nearest unsurprising candidate for each place in the query in turn; or, as the paper does,
+    those with the best length-normalised likelihood; or, with the reader, one for each other manner; or the
+    corners of squares, for the composer."""
+    surprise_margin: float = bounded(1.0, 0)
+    """Nearest ranking: a candidate may be this much more surprising than its query, in nats."""
+    draft: bool = True
+    """Also show the in-context model the bootstrap's own answer to the query."""
+    veto: bool = True
+    """Let the draft stand unless the in-context model finds a part of it very unlikely."""
+    gold_filter: bool = False
+    """A leak, for measuring what it is worth: drop supports whose answer is the query's gold answer."""
+
+
+@dataclass(kw_only=True)
+class RetrievalSettings:
+    sentence_model: str = "sentence-transformers/all-mpnet-base-v2"
+    """The Hub id or folder of the model that embeds instructions. Its weights must be safetensors."""
+    state_dimensions: int = bounded(320, 1)
+    """Principal components kept of a state's one-hot code."""
+    instruction_dimensions: int = bounded(64, 1)
+    """Components kept of an instruction's embedding, plus any dimensions that the states leave unused."""
+    instruction_weight: float = bounded(0.125, 1e-6)
+    """Length of an instruction's vector, where that of its state is 1."""
+    query_weight: float = bounded(0.25, 1e-6)
+    """GandR: length of the instruction's and the state's vector, where that of the actions is 1."""
+    neighbours: int = bounded(128, 1, 65536)
+    """Nearest examples from which the supports are chosen."""
+    exact_below: int = bounded(20_000, 0)
+    """Search exactly among fewer examples than this, and otherwise with a Voronoi index."""
+    cells: int = bounded(512, 1)
+    """Cells of the Voronoi index, if there are enough examples for so many."""
+    probes: int = bounded(10, 1)
+    """Cells searched for each query."""
+
 
 FORMAT_VERSION = 1
 
@@ -122,12 +280,16 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
     Attributes:
         veto_limit: A draft falls if one of its tokens has a log-probability below minus this.
         forgets_vetoed: Decode without a draft that fell. It takes a model that trained without some drafts.
+        vote_weights: The composer's say in a vote, and that of each rewrite and of the draft.
+        saw_made_up_squares: Whether the composer also trained on squares that are not from the data.
     """
 
     model_type = "demogen-icl"
 
     forgets_vetoed: bool = False
     veto_limit: float | None = None
+    vote_weights: dict[str, float] | None = None
+    saw_made_up_squares: bool = False
     tie_word_embeddings: bool = True
 
 
@@ -143,10 +305,13 @@ class DemoGenConfig(VersionedConfig):
         system: The name under which results are reported.
         seed: With the query, it decides the supports.
         rules: The taught rules, as dicts, in the order in which they apply.
+        calibration: For each value of `answered_by`, the slope and the offset that turn the log-odds of an
+            answer into those of its `confidence`. A bundle without it gives no confidence.
     """
 
     model_type = "demogen"
     rules_format = 2  # of a bundle with rules, which a release that would ignore them must refuse
+    composer_format = 3
 
     generator_config: dict[str, Any] | None = None
     bootstrap_config: dict[str, Any] = field(default_factory=dict)
@@ -157,10 +322,13 @@ class DemoGenConfig(VersionedConfig):
     system: str = "demogen"
     seed: int = 0
     rules: list[dict[str, Any]] = field(default_factory=list)
+    calibration: dict[str, list[float]] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
         # The base class knows only the formats that all configs share.
         stored = self.format_version
-        self.format_version = FORMAT_VERSION if stored == self.rules_format else stored
+        self.format_version = FORMAT_VERSION if stored <= self.composer_format else stored
         super().__post_init__(**kwargs)
         self.format_version = max(stored, self.rules_format) if self.rules else stored
+        if (self.icl_config or {}).get("architecture") == "composer":
+            self.format_version = self.composer_format

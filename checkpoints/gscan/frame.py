@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .configuration_demogen import BootstrapConfig
-from .tokens import FIRST_ID, Runs
+from .episodes import FIRST_ID, Runs
 
 # Cells ahead, cells to the right, and quarter turns to the right.
 MOTIONS = {
@@ -22,6 +22,7 @@ MOTIONS = {
 }
 EDGES = 4
 MAX_OFFSET = 32
+SIGNS = 3
 
 
 def _axes(heading: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,7 +53,7 @@ class Frame(nn.Module):
         super().__init__()
         self.extent = [config.attribute_sizes[config.columns(axis)[0]] for axis in ("row", "column")]
         self.max_offset = min(max(self.extent), MAX_OFFSET)
-        self.features = 2 * (self.max_offset + 1 + 3)
+        self.features = 2 * (self.max_offset + 1 + SIGNS)
         self.start_heading = config.start_heading
         names = ["none"] * FIRST_ID + (config.motions or ["none"] * config.action_symbols)
         self.register_buffer("motions", torch.tensor([MOTIONS[name] for name in names]))

@@ -8,10 +8,10 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from .hub import CARD as CARD
+from .hub import KINDS
 from .rules import PRIOR
-from .saved_files import KINDS
 
-CARD = "README.md"
 ANY_SOURCE = "PATH_OR_HUB_ID"
 
 _MARK = "<!-- DemoGen rewrites this card at every save. Delete this line to keep your edits. -->"
@@ -61,6 +61,10 @@ used, and `trust_remote_code` is not needed.
 {% if retrieves %}
 **This bundle holds all of its training examples,** from which it retrieves supports. It needs `faiss-cpu` and
 `sentence-transformers`.
+{% endif %}{% if familiarity %}
+Its `familiarity.json` holds counts of the short phrases in its training instructions
+{%- if familiarity.exemplars %}, and {{ familiarity.exemplars | length }} of those instructions in full,
+with their answers where the task has no state{% endif %}.
 {% endif %}{% if vocabulary %}
 It knows these words, actions and attributes, and refuses any other:
 
@@ -151,8 +155,9 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         purpose=_PURPOSES.get(model_type, ""),
         source=source,
         is_bundle=is_bundle,
-        needs_supports=is_bundle and model._needs_given_supports,
+        needs_supports=is_bundle and model.needs_given_supports,
         retrieves=is_bundle and model.retriever is not None,
+        familiarity=getattr(model.bootstrap if is_bundle else model, "familiarity", None),
         decode="decode_words" if model_type == "demogen-generator" else "decode_actions",
         vocabulary=is_bundle and _vocabulary(model.processor),
         oracle=config.get("oracle"),

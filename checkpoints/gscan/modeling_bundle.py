@@ -6,51 +6,75 @@ import json
 import reprlib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from .composing import Answer, compose, fit_context
-from .configuration_demogen import BootstrapConfig, DemoGenConfig, GeneratorConfig, InContextConfig
-from .episodes import Episode
-from .errors import InputError, located
+from transformers import PreTrainedConfig
+
+from .answering import ParsedQuery as ParsedQuery
+from .answering import (
+    Working,
+    answer_by_analogy,
+    answer_in_context,
+    as_record,
+    doubts_of,
+    draft,
+    ground,
+    judge_drafts,
+    refuse_warned,
+)
+from .configuration_demogen import (
+    BootstrapConfig,
+    DemoGenConfig,
+    GeneratorConfig,
+    InContextConfig,
+    SupportSettings,
+    check_settings,
+)
+from .familiarity import FAMILIARITY_FILE
+from .grounding import GROUNDING_FILE, Grounding
+from .hub import SavedFiles
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .pipeline_demogen import CUSTOM_PIPELINES
-from .pretrained import DemoGenPreTrainedModel
 from .processing_demogen import DemoGenProcessor
-from .records import Record, clean_instruction
+from .records import InputError, Record, clean_instruction, in_known_words, located, refuse_near_misses
 from .retrieval import DESCRIPTION, Retriever
 from .rules import Rule, take_phrases
-from .saved_files import SavedFiles
-from .settings import SupportSettings, check_settings
-from .supports import generate_supports, solve
-from .teaching import Example, Lesson, by_phrase, learn, read_example
-from .tokens import END
-from .unknown_words import in_known_words, refuse_near_misses
-from .usage import Usage
+from .seq2seq import DemoGenPreTrainedModel
+from .supports import (
+    GENERATING,
+    Support,
+    sample_supports,
+)
+from .teaching import Example, Lesson, Usage, learn_rules, read_example
 
 QUERIES_AT_ONCE = 128
 QUERY_FIELDS = ("id", "instruction", "state", "image")
-_GENERATING_STRATEGIES = ("demogen", "demogen-unfiltered")
 _RETRIEVAL = "retrieval"  # the subfolder of a retriever
-
-
-class _Reading(NamedTuple):
-    instruction: Any  # as it was given
-    query: Record  # as the models get it
-    episode: Episode
-    warnings: list[str]
-    rules: list[Rule]
+# Fields of a config that change no answer, and those that `fingerprint` reads from the parts themselves.
+_LABELS = {"format_version", "system", "oracle", *(each.name for each in fields(PreTrainedConfig))}
+_NESTED = {"generator_config", "bootstrap_config", "icl_config", "support_settings"}
 
 
 def _nested_config(part: DemoGenPreTrainedModel) -> dict[str, Any]:
     return {name: value for name, value in part.config.to_diff_dict().items() if name != "auto_map"}
 
 
+def _chosen(settings: Any) -> dict[str, Any]:
+    """The fields that differ from their defaults, so that a release which adds one changes no fingerprint."""
+    default, names = type(settings)(), {each.name for each in fields(settings)} - _LABELS - _NESTED
+    return {name: value for name in names if (value := getattr(settings, name)) != getattr(default, name)}
+
+
 class DemoGenModel(DemoGenPreTrainedModel):
     """The generator, the bootstrap, the in-context model, the processor and the support settings.
 
     A baseline has no in-context model, and a bundle whose supports come from elsewhere has no generator.
+    Users call `predict`, `answer` and `teach`. The rest of the package also has `parse` with
+    `predict_parsed`, `answer_parsed`, `draft_parsed`, `drafted` and `worked_out`, and `with_rules`,
+    `set_rules` and `fingerprint`.
     """
 
     config: DemoGenConfig
@@ -64,9 +88,15 @@ class DemoGenModel(DemoGenPreTrainedModel):
         self.generator = None if generator is None else GeneratorModel(GeneratorConfig(**generator))
         self.bootstrap = BootstrapModel(BootstrapConfig(**config.bootstrap_config))
         self.icl = None if icl is None else InContextModel(InContextConfig(**icl))
+        for part in self.children():
+            part.config._attn_implementation = config._attn_implementation
+        for name in ("output_hidden_states", "output_attentions", "return_dict"):
+            if bool(getattr(config, name)) != (name == "return_dict"):
+                raise InputError(f"{name} has no meaning for a bundle; give it to one of its three models")
         self.processor: DemoGenProcessor
         self.retriever: Retriever | None = None
         self.usage = Usage()
+        self.grounding: Grounding | None = None
         self.post_init()
 
     @classmethod
@@ -88,22 +118,41 @@ class DemoGenModel(DemoGenPreTrainedModel):
         for name, part in parts.items():
             getattr(bundle, name).load_state_dict(part.state_dict())
         bundle._attach(processor)
-        bundle.retriever = retriever
+        bundle.retriever, bundle.bootstrap.familiarity = retriever, bootstrap.familiarity
         return bundle.eval()
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
+        raise InputError(
+            "resize_token_embeddings has no meaning for a bundle, whose words are its processor's; "
+            "call it on one of the three models, or train on new words with --init-from"
+        )
 
     def _load_companions(self, files: SavedFiles) -> None:
         check_settings(self.support_settings)
         self._attach(DemoGenProcessor._from_files(files))
-        self._adopt(self.rules)  # which checks them
-        self.usage = Usage.load(files)
-        if self.config.strategy not in _GENERATING_STRATEGIES and files.find(f"{_RETRIEVAL}/{DESCRIPTION}"):
+        self.set_rules(self.rules)  # which checks them
+        self.usage, self.grounding = Usage.load(files), Grounding.load(files)
+        self.bootstrap._load_companions(files)
+        if self.config.calibration is not None and not (self.grounding and self.bootstrap.familiarity):
+            raise InputError(f"{FAMILIARITY_FILE if self.grounding else GROUNDING_FILE} is missing")
+        if self.config.strategy not in GENERATING and files.find(f"{_RETRIEVAL}/{DESCRIPTION}"):
             self.retriever = Retriever.load(
                 lambda name: files.require(f"{_RETRIEVAL}/{name}"), self.processor
             )
+        results = getattr(self.config, "results", None)
+        if results and results.get("measured_on") == self._first_fingerprint():
+            results["measured_on"] = self.fingerprint()
 
     def _save_companions(self, folder: Path) -> None:
         self.processor.save_pretrained(folder)
+        self._save_learned(folder)
+
+    def _save_learned(self, folder: Path) -> None:
+        """Save all that training left beside the weights. `fingerprint` covers whatever is written here."""
         self.usage.save(folder)
+        self.bootstrap._save_companions(folder)
+        if self.grounding is not None:
+            self.grounding.save(folder)
         if self.retriever is not None:
             self.retriever.save(folder / _RETRIEVAL)
 
@@ -112,15 +161,28 @@ class DemoGenModel(DemoGenPreTrainedModel):
         for name, part in self.named_children():
             setattr(self.config, f"{name}_config", _nested_config(part))  # a limit may have been tuned there
         results = getattr(self.config, "results", None)
-        if results and results.get("measured_on") != self._fingerprint():
+        if results and results.get("measured_on") != self.fingerprint():
             warnings.warn(
                 "the bundle has changed since its evaluation; its results are dropped", stacklevel=2
             )
             del self.config.results
         super().save_pretrained(save_directory, *args, **kwargs)
 
-    def _fingerprint(self) -> str:
-        """Changes with the weights, and with the settings that a user may tune without training."""
+    def fingerprint(self) -> str:
+        """Changes with all that can change an answer: weights, configs, vocabularies and companions."""
+        parts = {name: _chosen(part.config) for name, part in self.named_children()}
+        settings = [_chosen(self.config), _chosen(self.support_settings), parts, self.processor.fingerprint()]
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+        for name, weight in sorted(self.state_dict().items()):
+            digest.update(f"{name} {weight.dtype}".encode() + weight.float().cpu().numpy().tobytes())
+        with TemporaryDirectory() as folder:
+            self._save_learned(Path(folder))
+            for path in sorted(path for path in Path(folder).rglob("*") if path.is_file()):
+                digest.update(path.name.encode() + path.read_bytes().replace(b"\r\n", b"\n"))
+        return digest.hexdigest()[:16]
+
+    def _first_fingerprint(self) -> str:
+        """The narrower one that release 0.1 stored with a bundle's results."""
         limits = [
             self.generator and self.generator.config.surprise_limit,
             self.icl and self.icl.config.veto_limit,
@@ -147,19 +209,19 @@ class DemoGenModel(DemoGenPreTrainedModel):
     def rules(self) -> list[Rule]:
         return [Rule.from_dict(stored) for stored in self.config.rules]
 
-    def _adopt(self, rules: Sequence[Rule]) -> None:
+    def set_rules(self, rules: Sequence[Rule]) -> None:
         self.config.rules = [rule.to_dict() for rule in rules]
         if rules:
             self.config.format_version = max(self.config.format_version, self.config.rules_format)
 
-    def _with_rules(self, rules: Sequence[Rule]) -> "DemoGenModel":
+    def with_rules(self, rules: Sequence[Rule]) -> "DemoGenModel":
         """A view of the same weights that has these rules in place of this bundle's."""
         view = copy.copy(self)
         view.config = copy.copy(self.config)
-        view._adopt(rules)
+        view.set_rules(rules)
         return view
 
-    def teach(self, examples: Record | Iterable[Record], phrase: str | None = None) -> list[Lesson]:
+    def teach(self, examples: Record | Iterable[Record | Example], phrase: str | None = None) -> list[Lesson]:
         """Learn a rule for each new word or phrase in the examples, which need `actions`. No weight changes.
 
         Args:
@@ -173,53 +235,38 @@ class DemoGenModel(DemoGenPreTrainedModel):
             InputError: No rule explains all the examples of some phrase. The bundle is then as it was.
         """
         records = [examples] if isinstance(examples, Mapping | str) else examples
-        return self._teach([read_example(f"example {n}", row) for n, row in enumerate(records, 1)], phrase)
-
-    def _teach(self, examples: Sequence[Example], phrase: str | None) -> list[Lesson]:
-        if not examples:
-            raise InputError("there are no examples")
-        with located("the phrase to teach"):
-            phrase = None if phrase is None else clean_instruction(phrase)
-        rules, lessons = self.rules, []
-        for new, group in by_phrase(examples, set(self.processor.words), rules, self.usage, phrase).items():
-            rules = [rule for rule in rules if rule.phrase != new]
-            answer = self._with_rules(rules)._plain_answers
-            lessons.append(learn(new, group, answer, self.usage, self.processor.symbols))
-            rules.append(lessons[-1].rule)
+        read = [
+            row if isinstance(row, Example) else read_example(f"example {number}", row)
+            for number, row in enumerate(records, 1)
+        ]
+        rules, lessons = learn_rules(self, read, phrase)
         if rules != self.rules:
-            self._adopt(rules)
+            self.set_rules(rules)
             self.config.__dict__.pop("results", None)  # they were measured with other rules
         return lessons
 
-    def _plain_answers(self, queries: Sequence[tuple[str, Record]]) -> list[list[str]]:
-        readings = []
-        for place, query in queries:
-            with located(place):
-                readings.append(self._read(query))
-        if self._needs_given_supports:
-            drafts = solve(self.bootstrap, [reading.episode for reading in readings])
-            found = [
-                self._record(r, [], 0, d, Answer(d, True)) for r, d in zip(readings, drafts, strict=True)
-            ]
-        else:
-            found = self._predict(readings, self.config.seed)
-        for (place, query), record in zip(queries, found, strict=True):
-            if not record["finished"]:
-                raise InputError(f"{place}: the model's answer to {query['instruction']!r} does not end")
-        return [record["actions"] for record in found]
-
     @property
-    def _needs_given_supports(self) -> bool:
-        generates = self.generator is not None and self.config.strategy in _GENERATING_STRATEGIES
+    def needs_given_supports(self) -> bool:
+        generates = self.generator is not None and self.config.strategy in GENERATING
         return self.icl is not None and not generates and self.retriever is None
 
+    @property
+    def composes(self) -> bool:
+        """Whether unfamiliar queries are answered by analogy."""
+        return self.icl is not None and self.icl.config.architecture == "composer"
+
     def predict(
-        self, queries: Record | Sequence[Record], seed: int | None = None, allow_unknown_words: bool = False
+        self,
+        queries: Record | Sequence[Record],
+        seed: int | None = None,
+        allow_unknown_words: bool = False,
+        strict: bool = False,
     ) -> Any:
         """Answer one query or a list. Only a query's `instruction` and its `state` or `image` are read.
 
         A word that training never had is an error. With `allow_unknown_words` it is read as a known word that
-        is spelt nearly the same, or else left out, and the record's `warnings` say so.
+        is spelt nearly the same, or else left out, and the record's `warnings` say so. With `strict`, any
+        warning is an error.
 
         Returns:
             For each query, a record with its `instruction`, its `id` if it had one, and:
@@ -227,32 +274,44 @@ class DemoGenModel(DemoGenPreTrainedModel):
             `answered_by`, "draft" or "icl"; `dropped_supports`, how many did not fit in the context; and
             `finished`, false if decoding gave up before the answer ended. Where a taught phrase was used,
             `rules` names its rule, and the supports and the draft are those of the instruction without it.
+
+            A bundle that was trained after release 0.1 adds `familiar`, `referent`, `confidence`, `warnings`
+            and `analogy`, which docs/api.md describes.
         """
         if isinstance(queries, Mapping):
-            return self.predict([queries], seed, allow_unknown_words)[0]
+            return self.predict([queries], seed, allow_unknown_words, strict)[0]
         if isinstance(queries, str) or not isinstance(queries, Sized):
             raise InputError(
                 'a query is a dict such as {"instruction": ..., "state": ...}; give one or a list'
             )
-        readings = []
+        parsed = []
         for number, query in enumerate(queries, 1):
             with located(f"query {number}"):
-                readings.append(self._read(query, allow_unknown_words))
-        return self._predict(readings, self.config.seed if seed is None else seed)
+                parsed.append(self.parse(query, allow_unknown_words))
+        predictions = self.predict_parsed(parsed, seed)
+        for number, prediction in enumerate(predictions if strict else (), 1):
+            with located(f"query {number}"):
+                refuse_warned(prediction)
+        return predictions
 
-    def _predict(self, readings: Sequence[_Reading], seed: int) -> list[Record]:
-        predictions = []
-        for start in range(0, len(readings), QUERIES_AT_ONCE):
-            part = readings[start : start + QUERIES_AT_ONCE]
-            plain = [reading.query for reading in part]
-            supports = self._supports(plain, [reading.episode for reading in part], seed)
-            predictions += self._answer(part, supports)
+    def predict_parsed(
+        self, parsed: Sequence[ParsedQuery], seed: int | None = None, list_supports: bool = True
+    ) -> list[Record]:
+        """As `predict`, for what `parse` returned.
+
+        Without `list_supports`, a bundle may skip supports that an answer does not depend on. Such a record
+        has `familiar` true and no `supports`.
+        """
+        predictions: list[Record] = []
+        for start in range(0, len(parsed), QUERIES_AT_ONCE):
+            work = self.drafted(parsed[start : start + QUERIES_AT_ONCE])
+            predictions += map(self._record, self.worked_out(work, seed, list_supports))
         return predictions
 
     def forward(self, queries: Record | Sequence[Record], seed: int | None = None, **options: Any) -> Any:
         return self.predict(queries, seed, **options)
 
-    def _read(self, query: Record, allow_unknown_words: bool = False) -> _Reading:
+    def parse(self, query: Record, allow_unknown_words: bool = False) -> ParsedQuery:
         """Check a query, and put it in words that the models know."""
         if not isinstance(query, Mapping):
             raise InputError(f"a query needs an instruction and a state, not {reprlib.repr(query)}")
@@ -271,77 +330,81 @@ class DemoGenModel(DemoGenPreTrainedModel):
         elif rules:
             refuse_near_misses(instruction, words, [rule.phrase for rule in rules])
         plain["instruction"] = instruction
-        return _Reading(query["instruction"], plain, self.processor.encode_query(plain), notes, used)
-
-    def _supports(
-        self, queries: Sequence[Record], episodes: Sequence[Episode], seed: int
-    ) -> list[list[Record]]:
-        if self._needs_given_supports:
-            raise InputError(
-                f"this bundle cannot make the supports of its strategy {self.config.strategy!r}; "
-                "pass them to its `answer(queries, supports)`"
-            )
-        settings = self.support_settings
-        if self.retriever is not None:
-            drafts = None
-            if self.retriever.method == "gandr":
-                drafts = [self.processor.decode_actions(tokens) for tokens in solve(self.bootstrap, episodes)]
-            return self.retriever(queries, drafts, settings.count)
-        if self.generator is None or self.icl is None:
-            return [[] for _ in queries]
-        ranked = self.config.strategy == "demogen"
-        return generate_supports(
-            self.generator, self.bootstrap, self.processor, episodes, settings, seed, ranked
-        )
+        episode = self.processor.encode_query(plain)
+        return ParsedQuery(query["instruction"], plain, episode, notes, used, bool(notes))
 
     def answer(self, queries: Sequence[Record], supports: Sequence[Sequence[Record]]) -> list[Record]:
         """As `predict`, but from the given supports: for each query, a list of records, best first.
 
-        A baseline reads none of them, and gives the bootstrap's own answer.
+        A baseline reads none of them, and gives the bootstrap's own answer. So does a bundle that composes by
+        analogy, if the query is familiar or its supports hold no square.
         """
         if len(supports) != len(queries):
             raise InputError(f"there are {len(queries)} queries, but {len(supports)} lists of supports")
-        return self._answer([self._read(query) for query in queries], supports)
+        return self.answer_parsed([self.parse(query) for query in queries], supports)
 
-    def _answer(self, readings: Sequence[_Reading], supports: Sequence[Sequence[Record]]) -> list[Record]:
+    def answer_parsed(
+        self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]]
+    ) -> list[Record]:
+        """As `answer`, for what `parse` returned."""
+        work = self.drafted(parsed)
+        if self.icl is not None:
+            self._give_supports(work, supports)
+        return list(map(self._record, self._answered(work)))
+
+    def draft_parsed(self, parsed: Sequence[ParsedQuery]) -> list[Record]:
+        """The bootstrap's own answers, as records."""
+        return list(map(self._record, self.drafted(parsed)))
+
+    def drafted(self, parsed: Sequence[ParsedQuery]) -> list[Working]:
+        """The first half of `predict_parsed`."""
+        work = draft(parsed, self.bootstrap)
+        if work and (self.composes or self.grounding is not None):
+            judge_drafts(work, self.bootstrap)
+        if self.grounding is not None:
+            ground(work, self.grounding, self.processor, self.bootstrap)
+        return work
+
+    def worked_out(
+        self, work: list[Working], seed: int | None = None, list_supports: bool = False
+    ) -> list[Working]:
+        """The second half: find supports, and answer from them."""
+        skips = self.composes and self.support_settings.draft and not list_supports
+        needy = [each for each in work if not (skips and each.is_familiar)]
+        self._find_supports(needy, self.config.seed if seed is None else seed)
+        return self._answered(work)
+
+    def _find_supports(self, work: Sequence[Working], seed: int) -> None:
+        if self.needs_given_supports:
+            raise InputError(
+                f"this bundle cannot make the supports of its strategy {self.config.strategy!r}; "
+                "pass them to its `answer(queries, supports)`"
+            )
         settings, processor = self.support_settings, self.processor
-        drafts = solve(self.bootstrap, [reading.episode for reading in readings])
-        if self.icl is None:
-            return [
-                self._record(reading, [], 0, draft, Answer(draft, is_draft=True))
-                for reading, draft in zip(readings, drafts, strict=True)
-            ]
-        episodes = []
-        for reading, found, draft in zip(readings, supports, drafts, strict=True):
-            context = reading.query | {"supports": found}
-            if settings.draft:
-                context["draft"] = processor.decode_actions(draft)
-            episodes.append(fit_context(processor.encode(context), self.icl.config))
-        answers = compose(
-            self.icl, episodes, self.icl.config.veto_limit if settings.draft and settings.veto else None
-        )
-        used = [max(0, len(episode.supports) - settings.draft) for episode in episodes]
-        return [self._record(*row) for row in zip(readings, supports, used, drafts, answers, strict=True)]
+        if self.retriever is not None and work:
+            drafts = [processor.decode_actions(each.draft) for each in work]
+            queries, actions = [each.parsed.query for each in work], self.retriever.method == "gandr"
+            self._give_supports(work, self.retriever(queries, drafts if actions else None, settings.count))
+        elif self.generator is not None and self.icl is not None and work:
+            episodes = [each.parsed.episode for each in work]
+            found = sample_supports(
+                self.generator, self.bootstrap, processor, episodes, settings, seed, self.config.strategy
+            )
+            for each, supports in zip(work, found, strict=True):
+                each.supports = supports
 
-    def _record(
-        self, reading: _Reading, supports: Sequence[Record], used: int, draft: list[int], answer: Answer
-    ) -> Record:
-        actions = self.processor.decode_actions(answer.tokens)
-        for rule in reading.rules:
-            actions = rule.apply(actions)
-        return {
-            **({"id": reading.query["id"]} if "id" in reading.query else {}),
-            "instruction": reading.instruction,
-            "actions": actions,
-            # A record must stay fit for JSON, which a picture is not.
-            "supports": [
-                {name: value for name, value in support.items() if name != "image"}
-                for support in supports[:used]
-            ],
-            "draft": self.processor.decode_actions(draft),
-            "answered_by": "draft" if answer.is_draft else "icl",
-            "dropped_supports": len(supports) - used,
-            "finished": (draft if answer.is_draft else answer.tokens)[-1] == END,
-            **({"rules": [rule.describe() for rule in reading.rules]} if reading.rules else {}),
-            **({"warnings": reading.warnings} if reading.warnings else {}),
-        }
+    def _give_supports(self, work: Sequence[Working], supports: Sequence[Sequence[Record]]) -> None:
+        for each, found in zip(work, supports, strict=True):
+            episodes = self.processor.encode_supports(found, each.parsed.episode)
+            each.supports = list(map(Support, found, episodes))
+
+    def _answered(self, work: list[Working]) -> list[Working]:
+        if self.icl is not None and self.composes:
+            answer_by_analogy(work, self.icl, self.bootstrap, self.support_settings.draft)
+        elif self.icl is not None:
+            answer_in_context(work, self.icl, self.support_settings)
+        return work
+
+    def _record(self, work: Working) -> Record:
+        doubts = doubts_of(work, self.processor, self.bootstrap.familiarity, self.config.calibration or {})
+        return as_record(work, self.processor) | doubts

@@ -1,15 +1,24 @@
 """The three models of the paper's section 3. A config's `architecture` picks the encoder and the decoder."""
 
-from .baselines import LatentEncoder, RotaryEncoder, TwoStreamEncoder
+from pathlib import Path
+
 from .configuration_demogen import BootstrapConfig, GeneratorConfig, InContextConfig
-from .errors import InputError
-from .fast_bootstrap import FrameDecoder, ReferentEncoder
-from .fast_icl_decoder import PointerDecoder
-from .fast_icl_encoder import SupportEncoder
-from .paper_icl import SequenceEncoder
-from .reading_bootstrap import ReadingEncoder
+from .familiarity import Familiarity
+from .hub import SavedFiles
+from .modeling_bootstrap import FrameDecoder, ReferentEncoder
+from .modeling_composer import SquareDecoder, SquareEncoder
+from .modeling_icl import PointerDecoder, SupportEncoder
+from .modeling_reader import ReadingEncoder
+from .modeling_transformer import (
+    LatentEncoder,
+    PlainDecoder,
+    PlainEncoder,
+    RotaryEncoder,
+    SequenceEncoder,
+    TwoStreamEncoder,
+)
+from .records import InputError
 from .seq2seq import Seq2SeqModel
-from .transformer import PlainDecoder, PlainEncoder
 
 BOOTSTRAPS = {
     "fast": (ReferentEncoder, FrameDecoder),
@@ -43,10 +52,18 @@ class BootstrapModel(Seq2SeqModel):
     def __init__(self, config: BootstrapConfig) -> None:
         encoder, decoder = BOOTSTRAPS[config.architecture]
         super().__init__(config, encoder(config), decoder(config))
+        self.familiarity: Familiarity | None = None
         self.post_init()
 
+    def _load_companions(self, files: SavedFiles) -> None:
+        self.familiarity = Familiarity.load(files)
+
+    def _save_companions(self, folder: Path) -> None:
+        if self.familiarity is not None:
+            self.familiarity.save(folder)
+
     @property
-    def _reading(self) -> ReadingEncoder:
+    def reader_encoder(self) -> ReadingEncoder:
         if not isinstance(self.encoder, ReadingEncoder):
             raise InputError("manners and referents need a bootstrap whose architecture is reader")
         return self.encoder
@@ -58,7 +75,9 @@ class InContextModel(Seq2SeqModel):
     config: InContextConfig
 
     def __init__(self, config: InContextConfig) -> None:
-        if config.architecture == "fast":
+        if config.architecture == "composer":
+            super().__init__(config, SquareEncoder(config), SquareDecoder(config))
+        elif config.architecture == "fast":
             super().__init__(config, SupportEncoder(config), PointerDecoder(config))
         else:
             super().__init__(config, SequenceEncoder(config), PlainDecoder(config))

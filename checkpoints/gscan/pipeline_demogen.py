@@ -5,12 +5,12 @@ from typing import Any
 
 from transformers import Pipeline
 
-from .errors import InputError
+from .records import InputError
 
 TASK = "demogen"
 # The entry of config.json by which `transformers` finds this class where our package is absent.
 CUSTOM_PIPELINES = {TASK: {"impl": "pipeline_demogen.DemoGenPipeline", "pt": ["AutoModel"]}}
-_OPTIONS = ("seed", "allow_unknown_words")
+_OPTIONS = ("seed", "allow_unknown_words", "strict")
 
 
 class DemoGenPipeline(Pipeline):
@@ -33,9 +33,7 @@ class DemoGenPipeline(Pipeline):
     ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         # `pipeline()` hands `local_files_only` on after it has used it.
         if unknown := options.keys() - _OPTIONS:
-            raise InputError(
-                f"the pipeline has no option {min(unknown)!r}; it takes {' and '.join(_OPTIONS)}"
-            )
+            raise InputError(f"the pipeline has no option {min(unknown)!r}; it takes {', '.join(_OPTIONS)}")
         return {}, {name: value for name, value in options.items() if value is not None}, {}
 
     def preprocess(self, inputs: Any) -> Any:

@@ -1,26 +1,34 @@
-"""The processor: records in, tensors out, and the decoders' tokens back to words and actions."""
+"""The processor and its collator: records in, tensors out, and tokens back to words and actions."""
 
 import difflib
 import hashlib
 import json
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
-from transformers import BatchFeature, PreTrainedTokenizerFast, ProcessorMixin
+from transformers import BatchFeature, PreTrainedModel, PreTrainedTokenizerFast, ProcessorMixin
 
-from .episodes import Episode, collate
-from .errors import InputError, located
-from .pictures import PATCH_VALUES, PictureSchema
-from .records import MAX_ACTIONS, Record, clean_instruction
-from .saved_files import SavedFiles
-from .schema import StateSchema
-from .tokens import END, FIRST_ID, SPECIAL_TOKENS, from_run_tokens, to_run_tokens
-from .uploading import files_in, upload
+from .configuration_demogen import GeneratorConfig, InContextConfig, Seq2SeqConfig
+from .episodes import (
+    END,
+    FIRST_ID,
+    SPECIAL_TOKENS,
+    Episode,
+    collate,
+    from_run_tokens,
+    to_run_tokens,
+    with_words_deleted,
+)
+from .hub import SavedFiles, files_in, upload
+from .records import MAX_ACTIONS, InputError, Record, clean_instruction, located
+from .schema import PATCH_VALUES, PictureSchema, StateSchema
 
 
 class DemoGenProcessor(ProcessorMixin):
@@ -50,10 +58,22 @@ class DemoGenProcessor(ProcessorMixin):
         self.picture_schema = picture_schema
         self._pictures = None if picture_schema is None else PictureSchema(**picture_schema)
         self._schema = StateSchema.from_dict(self.state_schema)
-        self._words = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
+        self._listed_words: list[str] = []
+        self._word_ids: dict[str, int] = {}
         self._symbols = action_tokenizer.convert_ids_to_tokens(list(range(len(action_tokenizer))))
-        self._word_ids = {word: i for i, word in enumerate(self._words) if i >= FIRST_ID}
         self._symbol_ids = {symbol: i for i, symbol in enumerate(self._symbols) if i >= FIRST_ID}
+        self._follow_tokenizer()
+
+    def _follow_tokenizer(self) -> None:
+        """Take in what `tokenizer.add_tokens` has added."""
+        if (size := len(self.tokenizer)) != len(self._listed_words):
+            self._listed_words = self.tokenizer.convert_ids_to_tokens(list(range(size)))
+            self._word_ids = {word: i for i, word in enumerate(self._listed_words) if i >= FIRST_ID}
+
+    @property
+    def _words(self) -> list[str]:
+        self._follow_tokenizer()
+        return self._listed_words
 
     @classmethod
     def from_vocabularies(
@@ -157,20 +177,29 @@ class DemoGenProcessor(ProcessorMixin):
         supports = []
         if record.get("draft") is not None:
             supports.append(Episode(query.words, query.entities, self.encode_actions(record["draft"])))
-        for number, support in enumerate(record.get("supports") or (), 1):
+        supports += self.encode_supports(record.get("supports") or (), query)
+        target = None if record.get("actions") is None else self.encode_actions(record["actions"])
+        return Episode(query.words, query.entities, target, tuple(supports))
+
+    def encode_supports(self, supports: Iterable[Record], query: Episode) -> list[Episode]:
+        """A support without a state has that of `query`."""
+        episodes = []
+        for number, support in enumerate(supports, 1):
             with located(f"support {number}"):
-                supports.append(
+                episodes.append(
                     Episode(
                         self.encode_words(support.get("instruction")),
                         query.entities if support.get("state") is None else self._encode_scene(support),
                         self.encode_actions(support.get("actions")),
                     )
                 )
-        target = None if record.get("actions") is None else self.encode_actions(record["actions"])
-        return Episode(query.words, query.entities, target, tuple(supports))
+        return episodes
 
     def encode_words(self, instruction: object) -> np.ndarray:
-        return _look_up(clean_instruction(instruction).split(" "), self._word_ids, "word")
+        words = clean_instruction(instruction).split(" ")
+        if not self._word_ids.keys() >= set(words):
+            self._follow_tokenizer()
+        return _look_up(words, self._word_ids, "word")
 
     def encode_actions(self, actions: object) -> np.ndarray:
         """Action tokens, closed by the end token."""
@@ -185,8 +214,8 @@ class DemoGenProcessor(ProcessorMixin):
 
     def decode_words(self, tokens: Any) -> str:
         """The instruction in one row of the generator's output."""
-        ids = [*map(int, tokens), END]
-        return " ".join(self._words[i] for i in ids[: ids.index(END)] if i >= FIRST_ID)
+        ids, words = [*map(int, tokens), END], self._words
+        return " ".join(words[i] for i in ids[: ids.index(END)] if i >= FIRST_ID)
 
     def decode_actions(self, tokens: Any) -> list[str]:
         """The plain actions in one row of a bootstrap's or an in-context model's output."""
@@ -197,6 +226,50 @@ class DemoGenProcessor(ProcessorMixin):
         public = object.__new__(type(self))
         public.__dict__ = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         return ProcessorMixin.to_dict(public)
+
+
+class DemoGenCollator:
+    """Makes records into training batches for one of the three models, as `Seq2SeqTrainer` needs them.
+
+    A bootstrap learns a record's `actions`, and an in-context model learns them from its `draft` and
+    `supports`. The generator learns to restore the instruction, from which words are deleted at random.
+    """
+
+    def __init__(self, processor: DemoGenProcessor, model: PreTrainedModel) -> None:
+        if not isinstance(model.config, Seq2SeqConfig):
+            raise InputError(
+                f"a {type(model).__name__} cannot be trained on batches; "
+                "give the collator a bundle's generator, bootstrap or icl"
+            )
+        for name, size in processor.model_sizes().items():
+            found = getattr(model.config, name)
+            # `pad_to_multiple_of` leaves a model more words than its processor has.
+            if found < size if name == "word_vocab_size" else found != size:
+                raise InputError(f"the processor has {name} {size}, but the model has {found}")
+        self.processor, self.config = processor, model.config
+
+    def __call__(self, records: Sequence[Record]) -> dict[str, torch.Tensor]:
+        if not all(records):
+            raise InputError("a record is empty; a Trainer needs remove_unused_columns=False")
+        episodes = []
+        for number, record in enumerate(records, 1):
+            with located(f"record {number} of the batch"):
+                episodes.append(self._encode(record))
+        if len({episode.target is None for episode in episodes}) > 1:
+            number = 1 + [episode.target is None for episode in episodes].index(True)
+            raise InputError(f"record {number} of the batch: the actions are missing, but others have them")
+        return collate(episodes)
+
+    def _encode(self, record: Record) -> Episode:
+        if isinstance(self.config, InContextConfig):
+            return self.processor.encode(record)
+        query = self.processor.encode_query(record)
+        if isinstance(self.config, GeneratorConfig):
+            # From PyTorch's generator, which a Trainer seeds for each worker and restores on resuming.
+            random = np.random.default_rng(int(torch.randint(1 << 62, ())))
+            return with_words_deleted(query, random, self.config.hides_entities)
+        actions = record.get("actions")
+        return query if actions is None else replace(query, target=self.processor.encode_actions(actions))
 
 
 def _look_up(tokens: Sequence[str], ids: dict[str, int], kind: str) -> np.ndarray:

@@ -1,15 +1,73 @@
-"""The one spelling of an instruction and a state, and the limits on a record's size."""
+"""What a user gives us, and how we refuse it.
 
+Here are the errors, whose message is all that the user needs, the import of optional libraries, the one
+spelling of an instruction and a state, the limits on a record's size, and words that training never had.
+"""
+
+import difflib
+import errno
+import importlib
 import json
 import math
+import os
 import re
 import reprlib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from .errors import InputError
+
+class DemoGenError(Exception):
+    """Work cannot go on, for the reason in the message."""
+
+
+class InputError(DemoGenError, ValueError):
+    """A file, a record or a setting is not usable."""
+
+
+class NoRoomError(DemoGenError, OSError):
+    """The disk or a quota is full."""
+
+    def __str__(self) -> str:
+        return f"{self.filename}: not saved: {self.strerror}. It is as it was; make room, and try again"
+
+
+@contextmanager
+def writing(path: os.PathLike[str]) -> Iterator[None]:
+    """Name `path` if there is no room for what is written inside, which must then leave it as it was."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # safetensors and tokenizers raise no OSError, but quote its number
+        quoted = re.search(r"\(os error (\d+)\)", str(error))
+        number = int(quoted[1]) if quoted else getattr(error, "errno", 0)
+        if number not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise NoRoomError(number, os.strerror(number), str(path)) from None
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place`, such as a file and a row, in front of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import `module`, or say how to install the extra that has it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise DemoGenError(
+            f"this needs {error.name}, which is not installed; "
+            f'in the DemoGen checkout, run `pip install ".[{extra}]"`'
+        ) from None
+
 
 Record = dict[str, Any]
 Value = str | int | float
@@ -28,11 +86,12 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _FULL_STOPS = ".\N{IDEOGRAPHIC FULL STOP}"
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
+    """Text without its letter case and its uneven spacing."""
     return " ".join(unicodedata.normalize("NFC", text).lower().split())
 
 
-_fold_repeated = lru_cache(maxsize=1 << 14)(_fold)
+_fold_repeated = lru_cache(maxsize=1 << 14)(fold)
 
 
 def clean_instruction(instruction: object) -> str:
@@ -43,6 +102,8 @@ def clean_instruction(instruction: object) -> str:
         raise InputError(f"the instruction must be text, not {reprlib.repr(instruction)}")
     if len(instruction) > MAX_CHARACTERS:
         raise InputError(f"the instruction has {len(instruction)} characters; the limit is {MAX_CHARACTERS}")
+    if "\0" in instruction:
+        raise InputError(f"the instruction {reprlib.repr(instruction)} has a NUL character")
     cleaned = _fold_repeated(instruction).rstrip(_FULL_STOPS + " ")
     if not cleaned:
         raise InputError(f"the instruction {reprlib.repr(instruction)} is empty")
@@ -70,8 +131,8 @@ def clean_value(name: str, value: object) -> Value | None:
     raise InputError(f"{name} must be text or a finite number, not {reprlib.repr(value)}")
 
 
-def clean_entity(entity: object) -> Entity:
-    """An entity's attributes, without the absent ones."""
+def clean_entity(entity: object, codes: Collection[str] = ()) -> Entity:
+    """An entity's attributes, without the absent ones. Those named in `codes` are text, even "007"."""
     if not isinstance(entity, Mapping):
         raise InputError(f"an entity must be an object with named attributes, not {reprlib.repr(entity)}")
     if len(entity) > MAX_ATTRIBUTES:
@@ -81,6 +142,8 @@ def clean_entity(entity: object) -> Entity:
         name = _fold_repeated(str(written_name))
         if (value := clean_value(name, written)) is None:
             continue
+        if name in codes:
+            value = _fold_repeated(written) if isinstance(written, str) else str(value)
         if name in cleaned:
             raise InputError(f"an entity gives {name} twice: {cleaned[name]!r} and {written!r}")
         if name in POSITION and not (isinstance(value, int) and 0 <= value <= MAX_POSITION):
@@ -109,3 +172,32 @@ def list_entities(state: object) -> list[Any]:
 
 def clean_state(state: object) -> list[Entity]:
     return [clean_entity(entity) for entity in list_entities(state)]
+
+
+# Likeness from which an unknown word is taken for a slip. "cirlce" and "circle" have 0.83.
+SLIP = 0.8
+
+
+def in_known_words(instruction: object, known: Collection[str]) -> tuple[str, list[str]]:
+    """The instruction with each unknown word corrected or left out, and a warning for each.
+
+    An instruction that would lose every word stays as it is, for the processor to refuse.
+    """
+    cleaned, words, warnings = clean_instruction(instruction), [], []
+    for word in cleaned.split(" "):
+        if word in known:
+            words.append(word)
+        elif near := difflib.get_close_matches(word, known, n=1, cutoff=SLIP):
+            words.append(near[0])
+            warnings.append(f"unknown word {word[:80]!r} was read as {near[0]!r}")
+        else:
+            warnings.append(f"unknown word {word[:80]!r} was left out")
+    return (" ".join(words), list(dict.fromkeys(warnings))) if words else (cleaned, [])
+
+
+def refuse_near_misses(instruction: str, known: Collection[str], phrases: Iterable[str]) -> None:
+    """Name the taught phrase that an unknown word was meant for. The processor can suggest only its words."""
+    taught = {word: phrase for phrase in phrases for word in phrase.split(" ")}
+    for word in instruction.split(" "):
+        if word not in known and (near := difflib.get_close_matches(word, taught, n=1, cutoff=SLIP)):
+            raise InputError(f"unknown word {word[:80]!r}; the nearest taught phrase is {taught[near[0]]!r}")

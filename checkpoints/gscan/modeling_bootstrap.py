@@ -4,7 +4,6 @@ The encoder sees neither positions nor attribute values, so it cannot learn that
 some direction, is never the target.
 """
 
-from itertools import accumulate
 from typing import Any
 
 import torch
@@ -13,11 +12,25 @@ from torch.nn import functional
 from transformers import EncoderDecoderCache
 
 from .configuration_demogen import BootstrapConfig
-from .frame import EDGES, Frame, without_agent
-from .layers import Memory, SummedEmbedding, TokenHead, ZeroEmbedding, add_positions, looks_embedding
-from .manner import MANNER_SIZE
-from .stacks import DecoderStack, EncoderStack, cached_length
-from .tokens import FIRST_ID, PAD, describe_runs
+from .episodes import FIRST_ID, PAD, describe_runs
+from .frame import EDGES, SIGNS, Frame, without_agent
+from .layers import (
+    OFFSETS,
+    SYMBOLS,
+    Attention,
+    DecoderStack,
+    Encoder,
+    EncoderStack,
+    Memory,
+    SummedEmbedding,
+    TokenHead,
+    add_positions,
+    cached_length,
+    indexed,
+    looks_embedding,
+    word_table,
+)
+from .modeling_reader import MANNER_SIZE, Lexicon
 
 MAX_TOTAL = 31  # larger running totals share one embedding
 
@@ -26,29 +39,21 @@ def _has_positions(config: BootstrapConfig) -> bool:
     return bool(config.columns("row") and config.columns("column"))
 
 
-class Lexicon(nn.Module):
-    """Each word spreads one unit of belief over all named values and "none"."""
+class InstructionMatch(nn.Module):
+    """How well each entity fits the instruction, whose words' beliefs add up."""
 
     def __init__(self, config: BootstrapConfig) -> None:
         super().__init__()
-        self.columns = config.columns("named")
-        self.sizes = [config.attribute_sizes[column] for column in self.columns]
-        self.logits = ZeroEmbedding(config.word_vocab_size, 1 + sum(self.sizes))
-        self.projection = nn.Linear(2 * len(self.columns), config.hidden_size)
+        self.logits = Lexicon(config)
+        self.projection = nn.Linear(2 * len(self.logits.named), config.hidden_size)
 
     def forward(self, input_ids: Tensor, entities: Tensor) -> Tensor:
-        """(B, N, D), from the belief in each entity's own value of each attribute, and in the others."""
-        belief = ((4 * self.logits(input_ids)).softmax(-1) * (input_ids != PAD)[..., None]).sum(1)
-        values = entities[..., self.columns]
-        starts = values.new_tensor(list(accumulate(self.sizes[:-1], initial=0)))
-        own = belief.gather(1, (values + starts).flatten(1)).view(values.shape) * (values > 0)
-        total = torch.stack([part.sum(1) for part in belief[:, 1:].split(self.sizes, 1)], 1)
-        return self.projection(torch.cat([own, total[:, None] - own], -1))
+        """(B, N, D)."""
+        belief = (self.logits.beliefs(input_ids) * (input_ids != PAD)[..., None]).sum(1, keepdim=True)
+        return self.projection(self.logits.fit(belief, entities)[:, 0])
 
 
-class ReferentEncoder(nn.Module):
-    main_input_name = "input_ids"
-
+class ReferentEncoder(Encoder):
     def __init__(self, config: BootstrapConfig) -> None:
         super().__init__()
         width = config.hidden_size
@@ -57,12 +62,12 @@ class ReferentEncoder(nn.Module):
         self.cell = config.columns("row") + config.columns("column")
         self.moves = config.motions is not None
 
-        self.word_embedding = nn.Embedding(config.word_vocab_size, width)
+        self.word_embedding = word_table(config, width)
         self.word_norm = nn.LayerNorm(width)
         # In a grid, words are never updated: they would fuse into the pairs that training has.
         self.word_stack = None if _has_positions(config) else EncoderStack(config)
         self.attribute_embedding = looks_embedding(config)
-        self.lexicon = Lexicon(config) if config.lexicon and config.columns("named") else None
+        self.lexicon = InstructionMatch(config) if config.lexicon and config.columns("named") else None
         self.stack = EncoderStack(config, 3 * len(self.numbers)) if config.attribute_kinds else None
         self.frame = Frame(config) if _has_positions(config) else None
         self.edge = nn.Embedding(1, width)
@@ -114,9 +119,15 @@ class FrameDecoder(nn.Module):
         self.max_run = config.max_run
         sizes = [FIRST_ID + config.action_symbols, config.max_run + 1, MAX_TOTAL + 1]
         self.embedding = SummedEmbedding(sizes, config.hidden_size)
+        indexed(self.embedding.table, [SYMBOLS, *sizes[1:]])
         self.frame = Frame(config) if _has_positions(config) else None
         self.moves = config.motions is not None
         self.stack = DecoderStack(config, self.frame.features if self.frame else 0, relative_bias=True)
+        for attention in self.stack.modules():
+            if isinstance(attention, Attention) and hasattr(attention, "pair_query"):
+                features: list[int | str] = [OFFSETS, SIGNS] * (2 * attention.heads)
+                indexed(attention.pair_query, rows=features)
+                indexed(attention.pair_output, columns=features)
         self.head = TokenHead(config)
         is_told = config.architecture == "reader"
         self.manner_input = nn.Linear(MANNER_SIZE, config.hidden_size, bias=False) if is_told else None
