@@ -6,11 +6,11 @@ by manner, a support keeps the query's referent and has a manner that training h
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -258,20 +258,24 @@ def rank_by_manner(
     queries: Sequence[Episode],
     settings: SupportSettings,
     seed: int,
+    doubted: Collection[int] = (),
 ) -> list[list[Candidate]]:
-    """Each query's candidates, nearest manner first. The score is minus the distance between the manners."""
+    """Each query's candidates, nearest manner first. The score is minus the distance between the manners.
+
+    Referring words are never deleted, except that a second round of samples may delete the `doubted` ones.
+    """
     if bootstrap.config.known_manners is None:
         raise InputError("supports.ranking manner needs a bootstrap whose architecture is reader")
     size = max(1, rows_at_once(queries, ROWS_AT_ONCE) // settings.samples)
     whole = replace(settings, single_edits=False)
-    candidates, spared = [], bootstrap.config.referring_words or ()
+    candidates, referring = [], bootstrap.config.referring_words or []
+    spared = dict.fromkeys([tuple(referring), tuple(word for word in referring if word not in doubted)])
     for start in range(0, len(queries), size):
         part = queries[start : start + size]
+        rounds = [sample_instructions(generator, part, whole, seed, words) for words in spared]
         groups = [
-            _group_by_manner(bootstrap, query, _wordings(query, samples, settings.single_edits))
-            for query, samples in zip(
-                part, sample_instructions(generator, part, whole, seed, spared), strict=True
-            )
+            _group_by_manner(bootstrap, query, _wordings(query, [*chain(*samples)], settings.single_edits))
+            for query, *samples in zip(part, *rounds, strict=True)
         ]
         candidates += _with_same_referent(bootstrap, part, groups)
     return candidates

@@ -50,7 +50,8 @@ class Familiarity:
         limit: The novelty above which a phrase is a gap.
         strangers: For a common word, the later ones that it should have met in an instruction, and did not.
         rare_words: The words that only a few distinct instructions have.
-        kinds: For a word that names something in the state, the attribute that it speaks of.
+        kinds: For a word that names something in the state, the attribute that it speaks of. It is empty for
+            a word that only the reader takes to refer.
         exemplars: The training instructions that have a gap. They are familiar, since they were trained on.
             Where there are no states, each has its action tokens.
     """

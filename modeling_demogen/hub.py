@@ -120,9 +120,15 @@ class SavedFiles:
         return None if found is None else Path(found)
 
     def require(self, name: str) -> Path:
-        if (path := self.find(name)) is None:
-            raise InputError(f"{name} is missing")
-        return path
+        if (path := self.find(name)) is not None:
+            return path
+        if not Path(self.source).is_dir():
+            try:  # `find` takes a refusal for a missing file
+                cached_file(self.source, name, subfolder=self._subfolder, **self._hub)
+            except OSError as error:
+                if (answer := _hub_answer(error)) is not None and answer.response.status_code != 404:
+                    raise
+        raise InputError(f"{name} is missing")
 
     def read(self, name: str) -> dict[str, Any]:
         try:

@@ -6,8 +6,7 @@ from .configuration_demogen import BootstrapConfig, GeneratorConfig, InContextCo
 from .familiarity import Familiarity
 from .hub import SavedFiles
 from .modeling_bootstrap import FrameDecoder, ReferentEncoder
-from .modeling_composer import SquareDecoder, SquareEncoder
-from .modeling_icl import PointerDecoder, SupportEncoder
+from .modeling_icl import PointerDecoder, SquareDecoder, SquareEncoder, SupportEncoder
 from .modeling_reader import ReadingEncoder
 from .modeling_transformer import (
     LatentEncoder,

@@ -107,9 +107,11 @@ def rank_by_analogy(
     seed: int,
 ) -> list[list[Candidate]]:
     """The corners of each query's squares, the nearest square first. A familiar query gets squares too."""
-    if bootstrap.config.known_manners is not None:
-        return rank_by_manner(generator, bootstrap, queries, settings, seed)
     familiarity, ranked = _familiarity(bootstrap), []
+    if bootstrap.config.known_manners is not None:
+        # A word of the manner can pass for a referring one, if the reader stumbles where it is missing.
+        doubted = {word for word, attribute in familiarity.kinds.items() if not attribute}
+        return rank_by_manner(generator, bootstrap, queries, settings, seed, doubted)
     usual = np.inf if generator.config.surprise_limit is None else generator.config.surprise_limit
     for start in range(0, len(queries), QUERIES_AT_ONCE):
         part = queries[start : start + QUERIES_AT_ONCE]

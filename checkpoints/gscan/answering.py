@@ -11,14 +11,13 @@ import numpy as np
 from .analogy import DRAFT, Analogy, Ballot, as_text, as_tokens, hold_votes
 from .configuration_demogen import SupportSettings
 from .episodes import END, Episode
-from .familiarity import Familiarity
 from .grounding import Grounded, Grounding, given_entity
 from .modeling_parts import BootstrapModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import InputError, Record
 from .rules import Rule
 from .seq2seq import Seq2SeqModel
-from .squares import are_familiar, is_within_reach, words_of
+from .squares import are_familiar, is_well_formed, words_of
 from .supports import Answer, Support, as_target, compose, fit_context, probabilities, solve
 
 UNLIKE_TRAINING = "the instruction is unlike any in training, and no analogy reaches it"
@@ -160,7 +159,7 @@ def as_record(work: Working, processor: DemoGenProcessor) -> Record:
 def doubts_of(
     work: Working,
     processor: DemoGenProcessor,
-    familiarity: Familiarity | None,
+    bootstrap: BootstrapModel,
     calibration: Mapping[str, Sequence[float]],
 ) -> Record:
     """A record's `referent`, `confidence` and `warnings`, if its bundle has learned to give them."""
@@ -171,7 +170,7 @@ def doubts_of(
     wordings = [words_of(parsed.episode)]
     with suppress(InputError):  # a taught phrase can be judged in its place only if training had its words
         wordings += [tuple(processor.encode_words(parsed.instruction).tolist())] * bool(parsed.rules)
-    if work.is_unreached or (familiarity and not all(is_within_reach(one, familiarity) for one in wordings)):
+    if work.is_unreached or not all(is_well_formed(words, bootstrap) for words in wordings):
         warnings.append(UNLIKE_TRAINING)
     slope, offset = calibration.get(work.source, (1.0, 0.0))
     calibrated = (1 + math.tanh((slope * work.log_odds + offset) / 2)) / 2

@@ -406,5 +406,5 @@ class DemoGenModel(DemoGenPreTrainedModel):
         return work
 
     def _record(self, work: Working) -> Record:
-        doubts = doubts_of(work, self.processor, self.bootstrap.familiarity, self.config.calibration or {})
+        doubts = doubts_of(work, self.processor, self.bootstrap, self.config.calibration or {})
         return as_record(work, self.processor) | doubts

@@ -78,6 +78,12 @@ def are_familiar(bootstrap: BootstrapModel, queries: Sequence[Episode]) -> list[
     return [not _familiarity(bootstrap).gaps(words_of(query)) for query in queries]
 
 
+def is_well_formed(words: Words, bootstrap: BootstrapModel) -> bool:
+    """The reader copes with new wordings, so for it any two neighbours need only have met before."""
+    familiarity, reads = _familiarity(bootstrap), bootstrap.config.known_manners is not None
+    return (reads and familiarity.is_fluent(words)) or is_within_reach(words, familiarity)
+
+
 def is_within_reach(words: Words, familiarity: Familiarity) -> bool:
     """Whether an instruction is familiar, or has a square that shows it to be well formed.
 
@@ -101,9 +107,11 @@ def rank_by_analogy(
     seed: int,
 ) -> list[list[Candidate]]:
     """The corners of each query's squares, the nearest square first. A familiar query gets squares too."""
-    if bootstrap.config.known_manners is not None:
-        return rank_by_manner(generator, bootstrap, queries, settings, seed)
     familiarity, ranked = _familiarity(bootstrap), []
+    if bootstrap.config.known_manners is not None:
+        # A word of the manner can pass for a referring one, if the reader stumbles where it is missing.
+        doubted = {word for word, attribute in familiarity.kinds.items() if not attribute}
+        return rank_by_manner(generator, bootstrap, queries, settings, seed, doubted)
     usual = np.inf if generator.config.surprise_limit is None else generator.config.surprise_limit
     for start in range(0, len(queries), QUERIES_AT_ONCE):
         part = queries[start : start + QUERIES_AT_ONCE]
@@ -142,15 +150,20 @@ def _manners(bootstrap: BootstrapModel, episodes: Sequence[Episode]) -> np.ndarr
     return bootstrap.reader_encoder.manner(words).sum(1).float().cpu().numpy()
 
 
-def _by_manner(bootstrap: BootstrapModel, query: Episode) -> Iterator[Square]:
-    """The two near corners' changes of manner add up to the far corner's."""
+def _by_manner(bootstrap: BootstrapModel, query: Episode) -> list[Square]:
+    """The two near corners' changes of manner add up to the far corner's.
+
+    An odd wording blurs the query's own manner, so where no sum is close, a looser one will do.
+    """
     manners = _manners(bootstrap, [query, *query.supports])
-    changes = manners[1:] - manners[0]
+    changes, found = manners[1:] - manners[0], {}
     others = np.flatnonzero(np.linalg.norm(changes, axis=-1) > SAME)
     for first, second in combinations(others.tolist(), 2):
         misses = np.linalg.norm(changes[first] + changes[second] - changes[others], axis=-1)
-        if misses.min() < SAME and (far := int(others[misses.argmin()])) not in (first, second):
-            yield first, second, far
+        if (far := int(others[misses.argmin()])) not in (first, second):
+            found[first, second, far] = misses.min()
+    close = [square for square, miss in found.items() if miss < SAME]
+    return close or [square for square, miss in found.items() if miss < 2 * SAME]
 
 
 def _by_words(query: Episode) -> Iterator[Square]:

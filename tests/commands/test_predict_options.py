@@ -27,10 +27,11 @@ def test_unknown_words_are_answered_only_on_request_and_with_a_warning(bundle, c
         bundle.predict(typed)
     warnings = ["unknown word 'kindly' was left out", "unknown word 'cirlce' was read as 'circle'"]
     expected = bundle.predict(GOOD) | {"instruction": typed["instruction"], "warnings": warnings}
+    expected["confidence"] = pytest.approx(expected["confidence"] / 4, abs=1e-3)
     options = ["--instruction", typed["instruction"], "--state", json.dumps(STATE), "--allow-unknown-words"]
     assert json.loads(demogen(capsys, "predict", TRAINED_BUNDLE, *options)[1]) == expected
     assert pipeline("demogen", model=bundle, device="cpu")(typed, allow_unknown_words=True) == expected
-    assert "warnings" not in bundle.predict(GOOD, allow_unknown_words=True)
+    assert not bundle.predict(GOOD, allow_unknown_words=True)["warnings"]
     with pytest.raises(InputError, match="unknown word 'do'"):
         bundle.predict(GOOD | {"instruction": "do nothing"}, allow_unknown_words=True)
 

@@ -88,7 +88,7 @@ def test_squares_are_found_among_given_supports(bootstrap, supports, squares):
         ("renamed", "wa", "wx", "waa", "wxx"),
         ("replaced", "aa", "asas", "taaa", "tasasas"),
         ("replaced", "lw", "l", "lwlw", "ll"),
-        ("spaced", "xaaz", "xa-a-z", "xbbbz", "xb-b-b-z"),
+        ("spaced", "xaaz", "x-a-az", "xbbbz", "x-b-b-bz"),
         ("spaced", "aab", "-a-a-b", "aaccc", "-a-a-c-c-c"),
         ("spaced", "xa", "xa-", "xacc", "xa-c-c-"),
         ("spaced", "abb", "a-b-b-", "a", "a-"),

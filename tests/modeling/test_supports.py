@@ -12,14 +12,16 @@ from modeling_demogen import DemoGenModel, SupportSettings, candidates
 from modeling_demogen.candidates import rank_candidates
 from modeling_demogen.episodes import END
 from modeling_demogen.supports import compose, context_tokens, fit_context
-from tests.helpers import TRAINED_BUNDLE, random_model
+from tests.helpers import random_model
+from tests.release.stored import BUNDLES
 
 PAPER = SupportSettings(count=16, samples=256, temperature=1, corruption="random", ranking="likelihood")
 
 
 @pytest.fixture(scope="module")
 def trained():
-    return DemoGenModel.from_pretrained(TRAINED_BUNDLE)
+    """A bundle of the veto recipe."""
+    return DemoGenModel.from_pretrained(BUNDLES["gscan"])
 
 
 @pytest.fixture

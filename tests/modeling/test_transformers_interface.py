@@ -116,7 +116,9 @@ def test_the_input_embeddings_are_a_table_of_words_that_the_model_reads(model, b
     table, before = model.get_input_embeddings(), model(**batch).logits
     assert isinstance(table, nn.Embedding)
     # A model that knows supports by their edits has a row for each word added and each word removed.
-    assert table.num_embeddings in (model.config.word_vocab_size, 2 * model.config.word_vocab_size + 1)
+    # The composer reads no word, and gives the table of its tokens' places in a square.
+    words, composes = model.config.word_vocab_size, getattr(model.config, "architecture", None) == "composer"
+    assert (table.num_embeddings in (words, 2 * words + 1)) != composes
     model.set_input_embeddings(other := nn.Embedding(*table.weight.shape))
     assert model.get_input_embeddings() is other
     assert not torch.allclose(model(**batch).logits, before, atol=1e-3)

@@ -81,8 +81,8 @@ def test_the_stages_one_by_one_give_the_bundle_of_one_run(finished, run, tmp_pat
     [
         (["--icl.learning-rate", "0.1"], "icl.learning_rate = 0.008, not 0.1"),
         (["--seed", "3"], "seed = 0, not 3"),
-        (["--supports.count", "2"], "supports.count = 4, not 2"),
-        (["--supports.no-veto"], "supports.veto = True, not False"),
+        (["--supports.count", "2"], "supports.count = 18, not 2"),
+        (["--icl.no-rewrites"], "icl.rewrites = True, not False"),
         (["--strategy", "heuristic"], "strategy = demogen, not heuristic"),
         (["--limit", "3"], "limit = 4, not 3"),
     ],

@@ -50,7 +50,9 @@ def test_saved_again_it_keeps_its_weights_results_and_answers(name, tmp_path):
     DemoGenModel.from_pretrained(old).save_pretrained(tmp_path / "new")
     before, after = (load_file(folder / "model.safetensors") for folder in (old, tmp_path / "new"))
     torch.testing.assert_close(after, before, rtol=0, atol=0)
-    assert_holds(read(tmp_path / "new" / "config.json")["results"], read(old / "config.json")["results"])
+    results = read(old / "config.json")["results"]
+    del results["measured_on"]  # a fingerprint, which now covers more
+    assert_holds(read(tmp_path / "new" / "config.json")["results"], results)
     queries, answers = cases(name, step=4)
     assert_holds(pipeline("demogen", model=str(tmp_path / "new"), device="cpu")(queries), answers)
 

@@ -5,8 +5,8 @@ import shutil
 
 import datasets
 import pytest
+from accelerate.optimizer import AcceleratedOptimizer
 from safetensors.torch import load_file
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.storage import open_dataset
@@ -25,11 +25,13 @@ def run(tmp_path):
 
 
 @pytest.fixture
-def updates():
+def updates(monkeypatch):
     """The optimiser of each update that is made during the test."""
-    made = []
-    with register_optimizer_step_post_hook(lambda optimizer, *_: made.append(optimizer)):
-        yield made
+    made, step = [], AcceleratedOptimizer.step
+    monkeypatch.setattr(
+        AcceleratedOptimizer, "step", lambda optimizer: made.append(optimizer) or step(optimizer)
+    )
+    return made
 
 
 def contents(folder, *patterns):
