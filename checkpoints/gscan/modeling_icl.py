@@ -1,4 +1,6 @@
-"""The fast in-context model. Its decoder points at a symbol in the supports, then picks a length.
+"""The fast in-context model, and the composer, which is the same shown only the answers of one square.
+
+The decoder points at a symbol in the supports, then picks a length.
 
 No action symbol has an embedding. A symbol is known only by the tokens that share it, so renaming the
 symbols renames the answer and changes nothing else. The paper hopes for that from its permuter.
@@ -426,7 +428,7 @@ def _corners(input_ids: Tensor, support_input_ids: Tensor, tokens: Tensor) -> Te
 
 
 class SquareEncoder(SupportEncoder):
-    """The composer's. It numbers only the episode's symbols, so its cost does not grow with the vocabulary."""
+    """The composer's. It numbers only the episode's symbols, so its cost is free of the vocabulary."""
 
     def __init__(self, config: InContextConfig) -> None:
         super().__init__(config)
