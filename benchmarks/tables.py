@@ -204,7 +204,9 @@ def confidence() -> list[Row]:
     rows: list[Row] = [["Split", "Exact match", "Familiar", "Warned", "AUROC of `confidence`"]]
     hard = {"SCAN length": ("scan/length/*", "test"), "SCAN MCD1": ("scan/mcd1/*", "test")}
     hard |= {f"ReaSCAN {name.upper()}": ("reascan-doubts/*", f"test_{name}") for name in ("c1", "c2")}
-    for label, where in (hard | {"COGS gen": ("cogs/seed-*", "gen")}).items():
+    hard["COGS gen"] = ("cogs/seed-*", "gen")
+    hard |= {f"NL-gSCAN {name.upper()}": ("benchmarks/nl-gscan/*", f"test_{name}") for name in "ah"}
+    for label, where in hard.items():
         for split in of(*where):
             shares = [split.get(name, 0) / split["examples"] for name in ("familiar", "warned")]
             rows.append([label, split["exact_match"], *shares, split["confidence_auroc"] or ""])

@@ -151,7 +151,7 @@ def test_without_data_seeds_share_one_gscan(capsys, tmp_path):
     assert weights(tmp_path / "seed-4") != weights(tmp_path / "seed-5")
 
 
-@pytest.mark.parametrize("system", [name for name in SYSTEMS if name not in ("demogen", "veto", "reader")])
+@pytest.mark.parametrize("system", [name for name in SYSTEMS if name not in ("demogen", "reader")])
 def test_every_system_runs_and_differs_from_demogen(finished, run, tmp_path, system):
     status, _, messages = run(tmp_path, "--system", system, "--reuse", finished, "--limit", 1)
     assert status == 0, messages

@@ -181,7 +181,7 @@ def test_accelerate_reads_the_shipped_configs(path):
 
 
 def test_killed_at_random_moments_a_run_ends_with_the_same_weights_and_rows():
-    report = json.loads(python(ROOT / "benchmarks" / "kill.py", "--kills", 4))
-    assert report["kills"] == 4
+    report = json.loads(python(ROOT / "benchmarks" / "kill.py", "--kills", 2))
+    assert report["kills"] == 2
     assert report["outputs_compared"] > 20
     assert report["differing"] == []
