@@ -292,7 +292,7 @@ class Seq2SeqModel(DemoGenPreTrainedModel, GenerationMixin):
                 f"set_input_embeddings needs a table of shape {tuple(old.weight.shape)}; "
                 "resize_token_embeddings changes the number of words"
             )
-        self.encoder.set_submodule(self.encoder.input_table, indexed(value, *old.axes))
+        self.encoder.set_submodule(self.encoder.input_table, indexed(value, *getattr(old, "axes", ())))
 
     def resize_token_embeddings(
         self,
