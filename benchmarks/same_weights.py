@@ -5,6 +5,7 @@ python benchmarks/same_weights.py ../release/.venv/bin/demogen  # that release's
 
 import argparse
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +38,9 @@ def main() -> None:
             measure_command(released, "train", "icl", *options, "--out", Path(folder, "old"))
             measure("train", "icl", *options, "--system", system, "--out", Path(folder, "new"))
             old, new = (load_file(Path(folder, run, "model", "model.safetensors")) for run in ("old", "new"))
-        same = sum(np.array_equal(weight, new.get(key)) for key, weight in old.items())
-        figures[name] = {"tensors": len(old.keys() | new.keys()), "identical": same}
+        keys = old.keys() | new.keys()
+        differing = [key for key in keys if not np.array_equal(old.get(key), new.get(key))]
+        figures[name] = {"tensors": len(keys), "differing": Counter(key.split(".")[0] for key in differing)}
     record("same-weights", figures)
 
 
