@@ -282,12 +282,12 @@ class PointerDecoder(nn.Module):
         """The log-probability (B, T) of `tokens` alone, which needs the lengths of one symbol, not all."""
         step = self._read(prefix, memory, None)
         chosen = describe_runs(tokens, self.max_run)
+        length: Tensor | float = 0.0
+        if self.max_run > 1:
+            keys_and_values = self.length_block.attention.project(memory.last_hidden_state)
+            lengths = self.length_block(step, keys_and_values, memory, chosen.symbol)
+            length = lengths.gather(-1, (chosen.length - 1).clamp(min=0)[..., None])[..., 0]
         symbol = self._point(step, memory).gather(-1, chosen.symbol[..., None])[..., 0]
-        if self.max_run == 1:
-            return symbol
-        keys_and_values = self.length_block.attention.project(memory.last_hidden_state)
-        lengths = self.length_block(step, keys_and_values, memory, chosen.symbol)
-        length = lengths.gather(-1, (chosen.length - 1).clamp(min=0)[..., None])[..., 0]
         return symbol + length * (chosen.length > 0)
 
     def _read(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache | None) -> Step:
