@@ -282,12 +282,12 @@ class PointerDecoder(nn.Module):
         """The log-probability (B, T) of `tokens` alone, which needs the lengths of one symbol, not all."""
         step = self._read(prefix, memory, None)
         chosen = describe_runs(tokens, self.max_run)
+        length: Tensor | float = 0.0
+        if self.max_run > 1:
+            keys_and_values = self.length_block.attention.project(memory.last_hidden_state)
+            lengths = self.length_block(step, keys_and_values, memory, chosen.symbol)
+            length = lengths.gather(-1, (chosen.length - 1).clamp(min=0)[..., None])[..., 0]
         symbol = self._point(step, memory).gather(-1, chosen.symbol[..., None])[..., 0]
-        if self.max_run == 1:
-            return symbol
-        keys_and_values = self.length_block.attention.project(memory.last_hidden_state)
-        lengths = self.length_block(step, keys_and_values, memory, chosen.symbol)
-        length = lengths.gather(-1, (chosen.length - 1).clamp(min=0)[..., None])[..., 0]
         return symbol + length * (chosen.length > 0)
 
     def _read(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache | None) -> Step:
@@ -329,9 +329,9 @@ class PointerDecoder(nn.Module):
     def count_symbols(self, facts: Facts) -> int:
         return self.symbols
 
-    def guesses(self, symbols: int, memory: Memory) -> Tensor | float:
-        """Each symbol's share, from the end token on, of the attention that falls on no support."""
-        return 1 / (symbols - END)
+    def guesses(self, unspent: Tensor, symbols: int, memory: Memory) -> Tensor:
+        """Each symbol's part, from the end token on, of the attention (B, Q, 1) that falls on no support."""
+        return unspent / (symbols - END)
 
     def more_features(self, prefix: Tensor, facts: Facts, start: int) -> list[Tensor]:
         """A subclass's own pair features, each (B, Q, K)."""
@@ -348,7 +348,7 @@ class PointerDecoder(nn.Module):
         weights = scores.float().masked_fill(~memory.mask[:, None], MASKED).softmax(-1)
         mass = weights.new_zeros(step.totals.shape)
         mass = mass.scatter_add(2, step.facts.symbol[:, None].expand_as(weights), weights)
-        chances = mass[..., END:] + mass[..., PAD, None] * self.guesses(mass.shape[-1], memory)
+        chances = mass[..., END:] + self.guesses(mass[..., PAD, None], mass.shape[-1], memory)
         return functional.pad((chances + 1e-12).log(), (END, 0), value=MASKED)
 
 
@@ -503,11 +503,11 @@ class SquareDecoder(PointerDecoder):
     def count_symbols(self, facts: Facts) -> int:
         return _count_symbols(facts)
 
-    def guesses(self, symbols: int, memory: Memory) -> Tensor | float:
+    def guesses(self, unspent: Tensor, symbols: int, memory: Memory) -> Tensor:
         """A guess is the end, or one of the symbols that the corners lack."""
         absent = (memory.symbols == ABSENT).sum(1)[:, None, None]
         symbol = torch.arange(END, symbols, device=absent.device)
-        return ((symbol == END) | (symbol == ABSENT) & (absent > 0)) / (1 + absent)
+        return unspent * (((symbol == END) | (symbol == ABSENT) & (absent > 0)) / (1 + absent))
 
     def more_features(self, prefix: Tensor, facts: Facts, start: int) -> list[Tensor]:
         """Whether the last few tokens that I wrote are those before each token of the corners."""
