@@ -92,6 +92,8 @@ class BootstrapSettings(LayerSettings):
     """Reader: the width of an entity's state."""
     latents: int = bounded(32, 1)
     """Perceiver: the number of latents."""
+    factored_runs: bool = False
+    """Plain Transformers: read and predict an action token as a symbol and a length, with a table for each."""
 
 
 @dataclass(kw_only=True)
@@ -113,6 +115,11 @@ class InContextSettings(LayerSettings):
     """Fast model: know a support by the words that it changes, or by the change in the reader's manner."""
     counting: bool = True
     """Fast model: compare the running total of each symbol with the supports' totals."""
+    factored_runs: bool = False
+    """Paper's model: read and predict an action token as a symbol and a length, with a table for each."""
+    positions: Literal["sequence", "parts"] = "sequence"
+    """Paper's model: count positions along the whole sequence; or within each state, instruction and answer,
+    with half of the heads kept to a token's own demonstration and the query."""
 
 
 @dataclass(kw_only=True)
@@ -168,6 +175,8 @@ class RetrievalSettings:
 
 
 FORMAT_VERSION = 1
+# These follow or count the actions in their tokens, which a loop would hide.
+COUNTING_ARCHITECTURES = ("fast", "reader", "composer")
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
@@ -190,6 +199,7 @@ class Seq2SeqConfig(VersionedConfig):
         word_vocab_size: Words, with the three special tokens.
         action_symbols: Distinct action symbols.
         max_run: Longest run of one symbol that a single action token stands for.
+        max_loop: Most runs that a single action token can repeat.
         attribute_kinds: For each column of `entities`: "named", "number", "row" or "column".
         attribute_sizes: For each column of `entities`, how many values it has.
         patch_values: In a model of pictures, the pixel values that follow those columns.
@@ -201,6 +211,7 @@ class Seq2SeqConfig(VersionedConfig):
     word_vocab_size: int = FIRST_ID + 1
     action_symbols: int = 1
     max_run: int = 1
+    max_loop: int = 1
     attribute_kinds: list[str] = field(default_factory=list)
     attribute_sizes: list[int] = field(default_factory=list)
     patch_values: int = 0
@@ -214,11 +225,19 @@ class Seq2SeqConfig(VersionedConfig):
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
         check_settings(self)
+        architecture = getattr(self, "architecture", None)
+        if self.max_loop > 1 and architecture in COUNTING_ARCHITECTURES:
+            raise InputError(f"max_loop is {self.max_loop}, but the architecture {architecture} needs 1")
+
+    @property
+    def run_symbols(self) -> int:
+        """What an action token can be a run of: the action symbols, and then the loop symbols."""
+        return self.action_symbols + self.max_loop - 1
 
     @property
     def vocab_size(self) -> int:
         """Tokens that the decoder chooses from."""
-        return FIRST_ID + self.action_symbols * self.max_run
+        return FIRST_ID + self.run_symbols * self.max_run
 
     @property
     def is_rotary(self) -> bool:

@@ -14,11 +14,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import EncoderDecoderCache
 
 from .configuration_demogen import BootstrapConfig, InContextConfig, Seq2SeqConfig
-from .episodes import PAD
+from .episodes import END, FIRST_ID, PAD
 from .layers import (
+    MASKED,
+    SYMBOLS,
     Attention,
     DecoderStack,
     Encoder,
@@ -33,6 +36,7 @@ from .layers import (
     entity_embedding,
     final_norm,
     gather_rows,
+    indexed,
     mask_bias,
     squeeze_order,
     token_table,
@@ -67,13 +71,45 @@ class PlainEncoder(Encoder):
         return Memory(last_hidden_state=self.stack(hidden, mask), mask=mask)
 
 
+class RunEmbedding(nn.Module):
+    """An action token's symbol plus its length, so that what is learned of a length holds for any symbol."""
+
+    def __init__(self, config: Seq2SeqConfig) -> None:
+        super().__init__()
+        self.symbols = indexed(nn.Embedding(FIRST_ID + config.run_symbols, config.hidden_size), [SYMBOLS])
+        self.lengths = nn.Embedding(config.max_run, config.hidden_size)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        special, symbols = self.symbols.weight[:FIRST_ID], self.symbols.weight[FIRST_ID:]
+        runs = (symbols[:, None] + self.lengths.weight).flatten(0, 1) * 0.5**0.5
+        return functional.embedding(tokens, torch.cat([special, runs]))
+
+
+class RunHead(nn.Module):
+    """Logits of action tokens, from one choice of the symbol and one of the length."""
+
+    def __init__(self, config: Seq2SeqConfig) -> None:
+        super().__init__()
+        self.symbols = indexed(nn.Linear(config.hidden_size, FIRST_ID + config.run_symbols), [SYMBOLS])
+        self.lengths = nn.Linear(config.hidden_size, config.max_run)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        symbols, lengths = self.symbols(hidden).float(), self.lengths(hidden).float().log_softmax(-1)
+        runs = (symbols[..., FIRST_ID:, None] + lengths[..., None, :]).flatten(-2)
+        return functional.pad(torch.cat([symbols[..., END:FIRST_ID], runs], -1), (END, 0), value=MASKED)
+
+
+def _is_factored(config: Seq2SeqConfig) -> bool:
+    return getattr(config, "factored_runs", False)
+
+
 class PlainDecoder(nn.Module):
     def __init__(self, config: Seq2SeqConfig) -> None:
         super().__init__()
-        self.embedding = token_table(config)
+        self.embedding = RunEmbedding(config) if _is_factored(config) else token_table(config)
         self.input_norm = input_norm(config)
         self.stack = DecoderStack(config)
-        self.head = TokenHead(config)
+        self.head = RunHead(config) if _is_factored(config) else TokenHead(config)
         self.is_rotary = config.is_rotary
 
     def forward(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache | None = None) -> Tensor:
@@ -85,6 +121,7 @@ class PlainDecoder(nn.Module):
 
 
 MARKERS = 6  # state, instruction and actions of a support; state, instruction and close of the query
+MARKER_SCALE = 0.5
 
 
 class SequenceEncoder(Encoder):
@@ -92,10 +129,11 @@ class SequenceEncoder(Encoder):
 
     def __init__(self, config: InContextConfig) -> None:
         super().__init__()
-        self.support_states = config.support_states
+        self.support_states, self.heads = config.support_states, config.num_attention_heads
+        self.counts_in_parts = config.positions == "parts"
         self.markers = nn.Embedding(MARKERS, config.hidden_size)
         self.word_embedding = word_table(config, config.hidden_size)
-        self.action_embedding = token_table(config)
+        self.action_embedding = RunEmbedding(config) if _is_factored(config) else token_table(config)
         self.entity_embedding = entity_embedding(config)
         self.input_norm = input_norm(config)
         self.stack = EncoderStack(config)
@@ -107,10 +145,13 @@ class SequenceEncoder(Encoder):
         support_input_ids: Tensor | None = None,
         support_action_ids: Tensor | None = None,
         support_entities: Tensor | None = None,
+        context_length: int | None = None,
         **kwargs: Any,
     ) -> Memory:
+        """No episode may have more than `context_length` tokens. The default is to count them."""
         no_actions = input_ids[:, None, :0]
         tokens, mask = self._lay_out(entities[:, None], input_ids[:, None], no_actions, first_marker=3)
+        owners = mask.new_zeros(mask.shape[1], dtype=torch.long)  # the query is 0, and supports count from 1
         if support_input_ids is not None and support_action_ids is not None:
             if support_entities is None:
                 support_entities = entities[:, None].expand(-1, support_input_ids.shape[1], -1, -1)
@@ -118,11 +159,23 @@ class SequenceEncoder(Encoder):
                 support_entities = torch.zeros_like(support_entities[:, :, :1])
             supports, support_mask = self._lay_out(support_entities, support_input_ids, support_action_ids, 0)
             tokens, mask = torch.cat([supports, tokens], 1), torch.cat([support_mask, mask], 1)
+            places = torch.arange(support_mask.shape[1], device=mask.device)
+            owners = torch.cat([1 + places // (len(places) // support_input_ids.shape[1]), owners])
 
-        order = squeeze_order(mask)
-        mask = mask.gather(1, order)
-        hidden = self.input_norm(add_positions(gather_rows(tokens, order)))
-        return Memory(last_hidden_state=self.stack(hidden, mask), mask=mask)
+        order = squeeze_order(mask, context_length)
+        hidden, mask = gather_rows(tokens, order), mask.gather(1, order)
+        if self.counts_in_parts:
+            bias = self._local_bias(owners[order], mask)
+        else:
+            hidden, bias = add_positions(hidden), mask_bias(mask)
+        return Memory(last_hidden_state=self.stack.with_bias(self.input_norm(hidden), bias), mask=mask)
+
+    def _local_bias(self, owners: Tensor, mask: Tensor) -> Tensor:
+        """(B, H, K, K). Positions that restart do not show which words go with which actions; this does."""
+        is_near = (owners[:, :, None] == owners[:, None]) | (owners == 0)[:, None]
+        is_local = torch.arange(self.heads, device=mask.device) < (self.heads + 1) // 2
+        far = torch.where(is_near, 0.0, MASKED)[:, None]
+        return torch.addcmul(mask_bias(mask), far, is_local[:, None, None].float())
 
     def _lay_out(
         self, entities: Tensor, words: Tensor, actions: Tensor, first_marker: int
@@ -136,8 +189,13 @@ class SequenceEncoder(Encoder):
         ]
         tokens, masks = [], []
         for marker, (embedded, mask) in enumerate(parts, first_marker):
-            tokens += [self.markers.weight[marker].expand(*present.shape, -1), embedded]
-            masks += [present, mask & present]
+            if self.counts_in_parts:  # each token then carries its part's marker
+                placed = add_positions(embedded.flatten(0, 1)).view_as(embedded)
+                tokens.append(placed + self.markers.weight[marker] * MARKER_SCALE)
+                masks.append(mask & present)
+            else:
+                tokens += [self.markers.weight[marker].expand(*present.shape, -1), embedded]
+                masks += [present, mask & present]
         return torch.cat(tokens, 2).flatten(1, 2), torch.cat(masks, 2).flatten(1)
 
 

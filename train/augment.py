@@ -72,9 +72,16 @@ def prepend_runs(episode: Episode, config: InContextConfig, random: np.random.Ge
 
 def permute_actions(episode: Episode, config: InContextConfig, random: np.random.Generator) -> Episode:
     """The paper's permuter (Appendix H): one fresh renaming of the symbols for supports and target alike."""
-    runs = random.permutation(config.action_symbols)[:, None] * config.max_run + np.arange(config.max_run)
-    renamed = np.concatenate([np.arange(FIRST_ID), FIRST_ID + runs.ravel()])
+    (renamed,) = renamed_tokens(random.permutation(config.action_symbols)[None], config)
     return _map_answers(episode, lambda tokens: renamed[tokens])
+
+
+def renamed_tokens(symbols: np.ndarray, config: InContextConfig) -> np.ndarray:
+    """(B, vocabulary): each token's new id under B renamings of the action symbols. Loops keep theirs."""
+    runs = (FIRST_ID + symbols[..., None] * config.max_run + np.arange(config.max_run)).reshape(len(symbols), -1)
+    renamed = np.tile(np.arange(config.vocab_size), (len(symbols), 1))
+    renamed[:, FIRST_ID : FIRST_ID + runs.shape[1]] = runs
+    return renamed
 
 
 def permute_words(episode: Episode, config: InContextConfig, random: np.random.Generator) -> Episode:

@@ -12,10 +12,11 @@ import torch
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
-from demogen.train.batches import BatchOrder
-from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
+from demogen.train.batches import BatchOrder, Blocks
+from demogen.train.loop import DEV_EXAMPLES, Batch, Curve, Stage, output_limit, train
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
+from demogen.train.packed import Inputs
 from demogen.train.script import launch
 from demogen.train.settings import BootstrapTraining
 from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor, InputError
@@ -30,10 +31,18 @@ def train_bootstrap(
     support_set: StoredDataset | None = None,
 ) -> tuple[BootstrapModel, Curve]:
     """With a `support_set`, its training queries' supports count as ordinary examples: the paper's FT."""
-    examples = sample_episodes(data, "train", settings.examples, stage.seed, processor.encode)
-    if support_set is not None:
-        for query in sample_episodes(support_set, "train", None, stage.seed, processor.encode, ["supports"]):
-            examples += query.supports
+
+    def read(block: slice) -> list[Episode]:
+        seed, encode = stage.seed, processor.encode
+        examples = sample_episodes(data, "train", settings.examples, seed, encode, block=block)
+        if support_set is not None:
+            for query in sample_episodes(support_set, "train", None, seed, encode, ["supports"], block):
+                examples += query.supports
+        return examples
+
+    size = len(data.sample("train", settings.examples))
+    blocks = Blocks(read, size, settings, stage.seed)
+    examples = blocks.first
     dev = sample_episodes(data, "dev", DEV_EXAMPLES, stage.seed, processor.encode)
     config = BootstrapConfig(
         **asdict(settings.model),
@@ -53,8 +62,10 @@ def train_bootstrap(
     order = BatchOrder([example.target_length for example in examples], settings, stage.seed)
     mirror_share = 0 if config.motions is None else settings.mirror_share
 
-    def make_batch(step: int, random: np.random.Generator) -> list[Episode]:
+    def make_batch(step: int, random: np.random.Generator) -> Batch:
         # Training may lack targets in some direction. Later views turn and cover it; the first cannot.
+        if settings.packed:
+            return blocks.batch(step).changed(_mirrored, random.random(settings.batch_size) < mirror_share)
         return [
             replace(examples[i], mirror_first_view=True) if random.random() < mirror_share else examples[i]
             for i in order[step]
@@ -66,6 +77,10 @@ def train_bootstrap(
         model.config.referring_words = find_referring_words(model, examples)
         say(f"bootstrap: training has {len(model.config.known_manners)} distinct manners")
     return model, curve
+
+
+def _mirrored(inputs: Inputs, is_mirrored: torch.Tensor) -> Inputs:
+    return inputs | {"mirror_first_view": is_mirrored}
 
 
 def _add_geometry(

@@ -20,6 +20,7 @@ from accelerate.utils import parse_choice_from_env
 from demogen.datasets_scripts.runtime.processes import on_cpu, processes, progress
 from demogen.train.checkpoint import load_checkpoint, save_checkpoint, trainable, whole
 from demogen.train.optimizer import learning_rate, make_optimizer
+from demogen.train.packed import PackedBatch
 from demogen.train.settings import ActionTraining, Runtime, Training
 from modeling_demogen.episodes import Episode, collate, split_off_long
 from modeling_demogen.records import DemoGenError, InputError
@@ -32,7 +33,8 @@ DEV_EXAMPLES = 512
 DEV_BATCH = 32
 
 Curve = list[dict[str, float]]
-BatchMaker = Callable[[int, np.random.Generator], Sequence[Any]]
+Batch = Sequence[Any] | PackedBatch
+BatchMaker = Callable[[int, np.random.Generator], Batch]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Stage:
 class Objective:
     """What a model learns from its examples. Each of those has a `target_length`, in tokens."""
 
-    loss: Callable[[Any, Sequence[Any], torch.device], torch.Tensor]  # the mean over the target tokens
+    loss: Callable[[Any, Any, torch.device], torch.Tensor]  # the mean over the target tokens
     score: Callable[[Any, Sequence[Any]], dict[str, float]]  # on dev data
 
 
@@ -93,6 +95,9 @@ def train(
         model.to(accelerator.device)
     optimizer = make_optimizer(model, settings)
     wrapped, wrapped_optimizer = accelerator.prepare(model.train(), optimizer)
+    # Beside the model, whose dev batches have shapes of their own. A wrapper for processes breaks the graph.
+    is_compiled = stage.runtime.compile and settings.packed
+    stepped = torch.compile(wrapped, fullgraph=wrapped is model, dynamic=False) if is_compiled else wrapped
     checkpoint = stage.folder / CHECKPOINT
     done: dict[str, Any] = {"step": 0, "curve": [], "scaler": None}
     if checkpoint.exists():
@@ -108,7 +113,7 @@ def train(
             torch.manual_seed(int(random.integers(1 << 62)) + accelerator.process_index)
             for group in optimizer.param_groups:
                 group["lr"] = learning_rate(settings, step)
-            losses.append(_accumulate_gradient(accelerator, wrapped, make_batch(step, random), objective))
+            losses.append(_accumulate_gradient(accelerator, stepped, make_batch(step, random), objective))
             if settings.max_grad_norm is not None:
                 accelerator.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
             wrapped_optimizer.step()
@@ -159,9 +164,7 @@ def _start_accelerator(stage: Stage) -> Accelerator:
     return accelerator
 
 
-def _accumulate_gradient(
-    accelerator: Accelerator, model: Any, batch: Sequence[Any], objective: Objective
-) -> torch.Tensor:
+def _accumulate_gradient(accelerator: Accelerator, model: Any, batch: Batch, objective: Objective) -> torch.Tensor:
     """Run this process's share of the global batch, and return its part of the mean loss a token."""
     passes = accelerator.gradient_accumulation_steps
     mine = batch[accelerator.process_index :: accelerator.num_processes]
@@ -177,18 +180,23 @@ def _accumulate_gradient(
     return total
 
 
-def _within_memory(examples: Sequence[Any]) -> list[Sequence[Any]]:
+def _within_memory(examples: Batch) -> Sequence[Any]:
     """A language model's examples stay together: their passes were planned by the longest."""
+    if isinstance(examples, PackedBatch):
+        return examples.within_memory()
     if not isinstance(examples[0], Episode):
         return [examples]
     return [[examples[i] for i in group] for group in split_off_long(examples)]
 
 
-def _episode_loss(model: Any, episodes: Sequence[Episode], device: torch.device) -> torch.Tensor:
-    return model(**collate(episodes, device), loss_only=True).loss
+def _episode_loss(model: Any, episodes: Batch, device: torch.device) -> torch.Tensor:
+    inputs = episodes.inputs() if isinstance(episodes, PackedBatch) else collate(episodes, device)
+    return model(**inputs, loss_only=True).loss
 
 
-def _tokens(episodes: Sequence[Episode]) -> int:
+def _tokens(episodes: Batch) -> int:
+    if isinstance(episodes, PackedBatch):
+        return episodes.target_tokens
     return sum(episode.target_length for episode in episodes)
 
 

@@ -53,25 +53,28 @@ class Muon(torch.optim.AdamW):
         super().step()
 
     def _orthogonal_step(self, group: dict[str, Any]) -> None:
-        by_shape = defaultdict(list)
-        for weight in group["params"]:
-            if weight.grad is None:
-                continue
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        if not weights:
+            return
+        for weight in weights:
             if "momentum" not in self.state[weight]:
                 # AdamW looks for a step count in every state that it loads.
                 self.state[weight].update(momentum=torch.zeros_like(weight), step=torch.zeros(()))
-            momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-            update = weight.grad.lerp(momentum, MOMENTUM)
+        updates = [weight.grad for weight in weights]
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        torch._foreach_lerp_(momenta, updates, 1 - MOMENTUM)
+        torch._foreach_lerp_(updates, momenta, MOMENTUM)
+        if group["weight_decay"]:
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        by_shape = defaultdict(list)
+        for weight, update in zip(weights, updates, strict=True):
             weight.grad = None  # so that AdamW passes over it
-            rows, columns = weight.shape
-            wide = (weight.T, update.T, (rows / columns) ** 0.5) if rows > columns else (weight, update, 1.0)
-            by_shape[wide[0].shape].append(wide)
-        for members in by_shape.values():
-            updates = orthogonalize(torch.stack([update for _, update, _ in members]))
-            for (weight, _, scale), update in zip(members, updates, strict=True):
-                if group["weight_decay"]:
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update, alpha=group["lr"] * scale)
+            by_shape[weight.shape].append((weight, update))
+        for (rows, columns), members in by_shape.items():
+            stacked = torch.stack([update.T if rows > columns else update for _, update in members])
+            steps = orthogonalize(stacked).mT.contiguous() if rows > columns else orthogonalize(stacked)
+            rate = group["lr"] * max(1.0, (rows / columns) ** 0.5)
+            torch._foreach_sub_([weight for weight, _ in members], steps.unbind(), alpha=rate)
 
 
 def _layer_matrices(model: nn.Module) -> set[Tensor]:

@@ -34,6 +34,10 @@ class Training:
     """Clip the gradient to this norm."""
     group_by_length: bool = True
     """Batch examples of like length together, which saves padding."""
+    packed: bool = False
+    """Keep the examples on the device, and make each batch there, in one of a few shapes."""
+    examples_in_memory: int = bounded(500_000, 1)
+    """Packed: more examples than this are read in blocks, one after another."""
     checkpoint_every: int = bounded(500, 1)
     """Updates between checkpoints, each with a score on dev data."""
 
@@ -91,5 +95,7 @@ class Runtime:
     """Split each process's share of a batch into this many passes, to save memory."""
     mixed_precision: Literal["no", "bf16", "fp16"] | None = None
     """Precision of training. None leaves it to Accelerate's configuration."""
+    compile: bool = False
+    """Compile each model that trains on packed examples. That takes minutes, and gains little on a CPU."""
     report_to: tuple[str, ...] = ()
     """Accelerate's trackers to send metrics to, such as tensorboard or wandb."""

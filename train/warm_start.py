@@ -10,7 +10,7 @@ from modeling_demogen.seq2seq import Names, Seq2SeqModel, copy_weights, entry_na
 # A difference in these changes what the weights mean, though their names and shapes may agree.
 _SHAPELESS_SETTINGS = (
     *("model_type", "architecture", "activation", "pre_norm", "num_attention_heads"),
-    *("max_run", "attribute_kinds"),
+    *("max_run", "max_loop", "positions", "attribute_kinds"),
 )
 
 
@@ -29,7 +29,7 @@ def extended_processor(old: DemoGenProcessor, new: DemoGenProcessor) -> DemoGenP
     else:
         schema = _joined_states(*(StateSchema.from_dict(each.state_schema) for each in (old, new)))
     return DemoGenProcessor.from_vocabularies(
-        old.words + new.words, old.symbols + new.symbols, schema, old.max_run
+        old.words + new.words, old.symbols + new.symbols, schema, old.max_run, old.max_loop
     )
 
 

@@ -57,8 +57,13 @@ class StoredDataset:
         self, split: str, limit: int | None = None, seed: int = 0, columns: Sequence[str] | None = None
     ) -> Iterator[Record]:
         """Every row, or the rows of `sample(split, limit, seed)`, in file order."""
-        wanted = None if limit is None else self.sample(split, limit, seed)
-        for table in self._read(split, wanted, columns):
+        return self.numbered_rows(split, None if limit is None else self.sample(split, limit, seed), columns)
+
+    def numbered_rows(
+        self, split: str, numbers: np.ndarray | None, columns: Sequence[str] | None = None
+    ) -> Iterator[Record]:
+        """The rows with these sorted numbers, or all."""
+        for table in self._read(split, numbers, columns):
             yield from table.to_pylist()
 
     def sample(self, split: str, limit: int | None, seed: int = 0) -> np.ndarray:

@@ -39,9 +39,11 @@ def sample_episodes(
     seed: int,
     encode: Callable[[Record], Episode],
     more_columns: Sequence[str] = (),
+    block: slice = slice(None),
 ) -> list[Episode]:
-    """A random sample of a split. Annotations are not even read."""
+    """A random sample of a split, or a block of it. Annotations are not even read."""
     wanted = ["instruction", "state", "image", "actions", *more_columns]
-    rows = data.rows(split, limit, seed, [name for name in wanted if name in data.schema.names])
-    episodes = encode_rows(data, split, data.sample(split, limit, seed), rows, encode)
+    numbers = data.sample(split, limit, seed)[block]
+    rows = data.numbered_rows(split, numbers, [name for name in wanted if name in data.schema.names])
+    episodes = encode_rows(data, split, numbers, rows, encode)
     return [episode for episode in episodes if episode is not None]

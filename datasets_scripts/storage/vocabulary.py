@@ -18,7 +18,7 @@ MAX_VALUES = 8192
 PICTURES_COMPARED = 500
 
 
-def learn_processor(data: StoredDataset, max_run: int) -> DemoGenProcessor:
+def learn_processor(data: StoredDataset, max_run: int, max_loop: int = 1) -> DemoGenProcessor:
     """Read all of `train`, and no other split. A run token covers at most `max_run` actions."""
     words: set[str] = set()
     symbols: set[str] = set()
@@ -40,7 +40,7 @@ def learn_processor(data: StoredDataset, max_run: int) -> DemoGenProcessor:
         if not symbols:
             raise InputError("no example has any action")
         schema = _picture_schema(data) if has_pictures else values.schema()
-        return DemoGenProcessor.from_vocabularies(words, symbols, schema, min(max_run, longest_run))
+        return DemoGenProcessor.from_vocabularies(words, symbols, schema, min(max_run, longest_run), max_loop)
 
 
 def _picture_schema(data: StoredDataset) -> PictureSchema:

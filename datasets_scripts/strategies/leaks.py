@@ -38,7 +38,8 @@ def with_target_first(data: StoredDataset) -> StoredDataset:
 def keeping_order(processor: DemoGenProcessor) -> DemoGenProcessor:
     """A processor that shows a state's entities as they are listed, where the usual one sorts them."""
     schema = processor.state_schema | {"keeps_order": True}
-    return DemoGenProcessor(processor.tokenizer, processor.action_tokenizer, schema, processor.max_run)
+    tokenizers = processor.tokenizer, processor.action_tokenizer
+    return DemoGenProcessor(*tokenizers, schema, processor.max_run, max_loop=processor.max_loop)
 
 
 def _has_cell(kind: pa.DataType | None) -> bool:

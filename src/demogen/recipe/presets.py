@@ -37,6 +37,8 @@ class Settings:
     """Learn a rule for each word that is too rare to train on, where its examples soundly show one."""
     max_run: int = bounded(16, 1, 256)
     """Longest run of one action that is a single token. 1 gives plain actions, as in the paper."""
+    max_loop: int = bounded(1, 1, 16)
+    """Most runs that a single token can repeat. 1 gives no such tokens. Only the paper's models take more."""
     target_first: bool = False
     """A leak, for measuring what it is worth: list each state's target right after the agent."""
     limit: int | None = bounded(2000, 1)
@@ -126,6 +128,7 @@ def paper() -> Settings:
             "weight_decay": 0.01,
             "max_grad_norm": max_grad_norm,
             "group_by_length": False,
+            "packed": True,
             "checkpoint_every": 2000,
         }
 
@@ -162,6 +165,54 @@ def paper() -> Settings:
     )
 
 
+def paper_small() -> Settings:
+    """The paper's method at a size for two cores. docs/method.md lists what departs from it."""
+    settings = paper()
+    return replace(
+        settings,
+        seed=11,
+        data_seed=11,
+        teach=False,
+        max_run=16,
+        max_loop=4,
+        limit=1000,
+        bootstrap=BootstrapTraining(
+            model=BootstrapSettings(architecture="paper", factored_runs=True),
+            steps=12_000,
+            batch_size=96,
+            learning_rate=0.003,
+            weight_decay=0.05,
+            packed=True,
+        ),
+        generator=GeneratorTraining(
+            model=GeneratorSettings(hidden_size=48, num_attention_heads=2),
+            steps=1500,
+            examples=96_000,
+            max_deletion_rate=settings.generator.max_deletion_rate,
+            state_only_share=0,
+            packed=True,
+        ),
+        supports=replace(settings.supports, samples=256),
+        icl=InContextTraining(
+            model=InContextSettings(
+                architecture="paper",
+                hidden_size=64,
+                num_attention_heads=4,
+                decoder_layers=3,
+                factored_runs=True,
+                positions="parts",
+            ),
+            steps=4000,
+            batch_size=32,
+            examples=32_768,
+            learning_rate=0.005,
+            copy_share=0,
+            thin_share=0,
+            packed=True,
+        ),
+    )
+
+
 def paper_13m() -> Settings:
     """The small in-context model of an earlier version of the paper, which also permuted the words.
 
@@ -181,6 +232,7 @@ PRESETS: dict[str, Callable[[], Settings]] = {
     "gpu": gpu,
     "paper": paper,
     "paper-13m": paper_13m,
+    "paper-small": paper_small,
 }
-PAPER_PRESETS = ("paper", "paper-13m")
+PAPER_PRESETS = ("paper", "paper-13m", "paper-small")
 DEFAULT_PRESET = "cpu"

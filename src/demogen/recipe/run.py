@@ -110,7 +110,7 @@ class Run:
     def processor(self) -> DemoGenProcessor:
         if self._warm_start is not None:
             return self._warm_start.processor
-        processor = learn_processor(self.data, self.settings.max_run)
+        processor = learn_processor(self.data, self.settings.max_run, self.settings.max_loop)
         return keeping_order(processor) if self.settings.target_first else processor
 
     @cached_property
@@ -287,7 +287,7 @@ class Run:
         if self._start is not None:
             stamp["init_from"] = self._start.fingerprint
         if name != "generator":
-            stamp["max_run"] = self.settings.max_run
+            stamp |= {"max_run": self.settings.max_run, "max_loop": self.settings.max_loop}
         if name == "icl":
             stamp["supports"] = {"draft": self.settings.supports.draft}
         return stamp

@@ -73,7 +73,8 @@ class StartingPoint:
 
     def _model_settings(self) -> dict[str, Any]:
         usual = Settings()
-        return {"max_run": self.bundle.processor.max_run} | {
+        processor = self.bundle.processor
+        return {"max_run": processor.max_run, "max_loop": processor.max_loop} | {
             f"{stage}.model.{name}": getattr(part.config, name)
             for stage, part in self.bundle.named_children()
             for name in asdict(getattr(usual, stage).model)
