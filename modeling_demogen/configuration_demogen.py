@@ -93,7 +93,7 @@ class BootstrapSettings(LayerSettings):
     latents: int = bounded(32, 1)
     """Perceiver: the number of latents."""
     factored_runs: bool = False
-    """Plain Transformers: read and predict an action token as a symbol and a length, with a table for each."""
+    """Plain models: read and predict an action token as a symbol and a length, with a table for each."""
 
 
 @dataclass(kw_only=True)

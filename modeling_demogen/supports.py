@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .candidates import Candidate, rank_by_manner, rank_candidates
+from .candidates import Candidate, batch_limit, rank_by_manner, rank_candidates
 from .configuration_demogen import InContextConfig, SupportSettings
 from .episodes import END, Episode, collate, from_run_tokens, rows_at_once, split_off_long, to_run_tokens
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
@@ -41,7 +41,7 @@ def as_target(tokens: Sequence[int], max_run: int) -> np.ndarray:
 @torch.no_grad()
 def solve(model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None) -> list[list[int]]:
     """Each episode's greedy answer. It lacks the end token only if decoding gave up."""
-    answers, size = [], rows_at_once(episodes, EPISODES_AT_ONCE)
+    answers, size = [], rows_at_once(episodes, batch_limit(model, EPISODES_AT_ONCE))
     for start in range(0, len(episodes), size):
         memory = model.encoder(**collate(episodes[start : start + size], model.device))
         answers += [

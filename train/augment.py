@@ -78,7 +78,9 @@ def permute_actions(episode: Episode, config: InContextConfig, random: np.random
 
 def renamed_tokens(symbols: np.ndarray, config: InContextConfig) -> np.ndarray:
     """(B, vocabulary): each token's new id under B renamings of the action symbols. Loops keep theirs."""
-    runs = (FIRST_ID + symbols[..., None] * config.max_run + np.arange(config.max_run)).reshape(len(symbols), -1)
+    runs = (FIRST_ID + symbols[..., None] * config.max_run + np.arange(config.max_run)).reshape(
+        len(symbols), -1
+    )
     renamed = np.tile(np.arange(config.vocab_size), (len(symbols), 1))
     renamed[:, FIRST_ID : FIRST_ID + runs.shape[1]] = runs
     return renamed

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from demogen.datasets_scripts.runtime.processes import processes
-from demogen.train.packed import PackedBatch, PackedEpisodes
+from demogen.train.packed import Batch, PackedBatch, PackedEpisodes
 from demogen.train.settings import Training
 from modeling_demogen.episodes import Episode
 
@@ -36,14 +36,39 @@ class BatchOrder:
         return random.permutation(order.reshape(-1, size))
 
 
+# Makes a batch of one block's examples, from the epoch, the update's place in it, and its random generator.
+BlockBatches = Callable[[int, int, np.random.Generator], Batch]
+
+
+class Shuffled:
+    """Packed examples in `BatchOrder`. `context_length` is as for `PackedEpisodes`."""
+
+    def __init__(
+        self,
+        examples: Sequence[Episode],
+        settings: Training,
+        seed: int,
+        context_length: Callable[[Episode], int] | None = None,
+    ) -> None:
+        self._packed = PackedEpisodes(examples, processes().device, context_length)
+        self._order = BatchOrder(self._packed.lengths, settings, seed)
+
+    def __call__(self, epoch: int, place: int, random: np.random.Generator) -> PackedBatch:
+        batches = self._order.batches_in_epoch
+        return PackedBatch(self._packed, self._order[epoch * batches + place % batches])
+
+
 class Blocks:
-    """A training set that is held one block at a time, for about an epoch of that block.
+    """A training set that is held a block at a time, for one epoch of that block.
 
     Every n-th example is in one block, so each is like the whole. Examples that are not packed are one block.
 
     Args:
         read: Gives the episodes in a slice of the training set, which has `size` rows.
-        context_length: As for `PackedEpisodes`.
+        prepare: Readies a block for making batches.
+
+    Attributes:
+        first: The first block, which also stands for the whole where a config needs the longest example.
     """
 
     def __init__(
@@ -51,22 +76,19 @@ class Blocks:
         read: Callable[[slice], list[Episode]],
         size: int,
         settings: Training,
-        seed: int,
-        context_length: Callable[[Episode], int] | None = None,
+        prepare: Callable[[list[Episode]], BlockBatches],
     ) -> None:
-        self._read, self._settings, self._seed, self._context_length = read, settings, seed, context_length
+        self._read, self._prepare = read, prepare
         self._count = -(-size // settings.examples_in_memory) if settings.packed else 1
         self.first = read(slice(0, None, self._count))
-        self._steps_in_turn = -(-len(self.first) // settings.batch_size)
-        self._held: tuple[int, PackedEpisodes, BatchOrder] | None = None
+        self._updates_in_turn = -(-len(self.first) // settings.batch_size)
+        self._held: dict[int, BlockBatches] = {}
 
-    def batch(self, step: int) -> PackedBatch:
-        turn, place = divmod(step, self._steps_in_turn)
+    def batch(self, step: int, random: np.random.Generator) -> Batch:
+        turn, place = divmod(step, self._updates_in_turn)
         epoch, number = divmod(turn, self._count)
-        if self._held is None or self._held[0] != number:
-            self._held = None  # or two blocks would be on the device at once
-            episodes = self._read(slice(number, None, self._count)) if number else self.first
-            packed = PackedEpisodes(episodes, processes().device, self._context_length)
-            self._held = number, packed, BatchOrder(packed.lengths, self._settings, self._seed + number)
-        _, packed, order = self._held
-        return PackedBatch(packed, order[epoch * order.batches_in_epoch + place % order.batches_in_epoch])
+        if number not in self._held:
+            self._held.clear()  # first, or two blocks would be on the device at once
+            block = self._read(slice(number, None, self._count)) if number else self.first
+            self._held[number] = self._prepare(block)
+        return self._held[number](epoch, place, random)

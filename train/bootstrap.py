@@ -6,14 +6,13 @@ accelerate launch train/bootstrap.py [--preset NAME] [--data DIR] [--out DIR]
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-import numpy as np
 import torch
 
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
-from demogen.train.batches import BatchOrder, Blocks
-from demogen.train.loop import DEV_EXAMPLES, Batch, Curve, Stage, output_limit, train
+from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled
+from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
 from demogen.train.packed import Inputs
@@ -40,8 +39,21 @@ def train_bootstrap(
                 examples += query.supports
         return examples
 
-    size = len(data.sample("train", settings.examples))
-    blocks = Blocks(read, size, settings, stage.seed)
+    def prepare(block: list[Episode]) -> BlockBatches:
+        # Training may lack targets in some direction. Later views turn and cover it; the first cannot.
+        mirror_share = 0 if config.motions is None else settings.mirror_share
+        if settings.packed:
+            shuffled = Shuffled(block, settings, stage.seed)
+            return lambda epoch, place, random: shuffled(epoch, place, random).changed(
+                _mirrored, random.random(settings.batch_size) < mirror_share
+            )
+        order = BatchOrder([example.target_length for example in block], settings, stage.seed)
+        return lambda epoch, place, random: [
+            replace(block[i], mirror_first_view=True) if random.random() < mirror_share else block[i]
+            for i in order[epoch * order.batches_in_epoch + place]
+        ]
+
+    blocks = Blocks(read, len(data.sample("train", settings.examples)), settings, prepare)
     examples = blocks.first
     dev = sample_episodes(data, "dev", DEV_EXAMPLES, stage.seed, processor.encode)
     config = BootstrapConfig(
@@ -58,20 +70,7 @@ def train_bootstrap(
         )
     torch.manual_seed(stage.seed)
     model = BootstrapModel(config)
-
-    order = BatchOrder([example.target_length for example in examples], settings, stage.seed)
-    mirror_share = 0 if config.motions is None else settings.mirror_share
-
-    def make_batch(step: int, random: np.random.Generator) -> Batch:
-        # Training may lack targets in some direction. Later views turn and cover it; the first cannot.
-        if settings.packed:
-            return blocks.batch(step).changed(_mirrored, random.random(settings.batch_size) < mirror_share)
-        return [
-            replace(examples[i], mirror_first_view=True) if random.random() < mirror_share else examples[i]
-            for i in order[step]
-        ]
-
-    curve = train(model, make_batch, dev, settings, stage)
+    curve = train(model, blocks.batch, dev, settings, stage)
     if config.architecture == "reader":
         model.config.known_manners = find_known_manners(model, examples)
         model.config.referring_words = find_referring_words(model, examples)

@@ -5,6 +5,7 @@ accelerate launch train/icl.py [--preset NAME] [--data DIR] [--out DIR]
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from statistics import median_low
 
 import numpy as np
@@ -13,14 +14,22 @@ import torch
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
-from demogen.train.augment import permute_actions, permute_words, prepend_runs, spoil_draft, thin_supports
-from demogen.train.batches import BatchOrder
+from demogen.train.augment import (
+    permute_actions,
+    permute_words,
+    prepend_runs,
+    renamed_tokens,
+    spoil_draft,
+    thin_supports,
+)
+from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
+from demogen.train.packed import PackedBatch, looked_up
 from demogen.train.script import launch
 from demogen.train.settings import InContextTraining
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InContextConfig, InContextModel, InputError
-from modeling_demogen.episodes import Episode
-from modeling_demogen.supports import compose, draft_doubts, fit_context, without_vetoed_draft
+from modeling_demogen.episodes import FIRST_ID, Episode
+from modeling_demogen.supports import compose, context_length, draft_doubts, fit_context, without_vetoed_draft
 
 TARGET_TOKEN_COST = 8  # in support tokens, roughly, since each target token attends to all of them
 VETO_LIMITS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0)
@@ -37,34 +46,63 @@ def train_icl(
 ) -> tuple[InContextModel, Curve]:
     """A model that knows supports by their manner takes its manner encoder from `bootstrap`."""
     columns = ["supports", "draft"] if has_drafts else ["supports"]
-    examples = sample_episodes(supports, "train", settings.examples, stage.seed, processor.encode, columns)
+
+    def read(block: slice) -> list[Episode]:
+        return sample_episodes(
+            supports, "train", settings.examples, stage.seed, processor.encode, columns, block
+        )
+
+    def prepare(block: list[Episode]) -> BlockBatches:
+        fitted = [fit_context(episode, config) for episode in block]
+        if settings.packed:
+            return packed_batches(fitted, config, settings, stage.seed)
+        return episode_batches(fitted, config, settings, stage.seed, has_drafts)
+
+    blocks = Blocks(read, len(supports.sample("train", settings.examples)), settings, prepare)
     dev = sample_episodes(supports, "dev", None, stage.seed, processor.encode, columns)
     config = InContextConfig(
         **asdict(settings.model),
         **processor.model_sizes(),
-        max_output_tokens=output_limit(examples, settings),
+        max_output_tokens=output_limit(blocks.first, settings),
         forgets_vetoed=has_drafts and settings.hide_share > 0,
     )
-    say(describe_supports(examples, config, has_drafts))
-    examples, dev = ([fit_context(episode, config) for episode in split] for split in (examples, dev))
+    say(describe_supports(blocks.first, config, has_drafts))
+    dev = [fit_context(episode, config) for episode in dev]
     torch.manual_seed(stage.seed)
     model = InContextModel(config)
     if (change := getattr(model.encoder, "manner_change", None)) is not None:
         if bootstrap is None or bootstrap.config.architecture != "reader":
             raise InputError("icl.model.edits manner needs a bootstrap whose architecture is reader")
         change.manner.load_state_dict(bootstrap.reader_encoder.manner.state_dict())
+    if has_drafts:
+        # Every other dev draft is spoiled: with true drafts alone, a model that only copies would score well.
+        random = np.random.default_rng(stage.seed)
+        dev = [spoil_draft(episode, config, random) if i % 2 else episode for i, episode in enumerate(dev)]
+    curve = train(model, blocks.batch, dev[:DEV_EXAMPLES], settings, stage)
+    if has_drafts:
+        model.config.veto_limit = choose_veto_limit(model, dev)
+    return model, curve
+
+
+def episode_batches(
+    examples: Sequence[Episode],
+    config: InContextConfig,
+    settings: InContextTraining,
+    seed: int,
+    has_drafts: bool,
+) -> BlockBatches:
     order = BatchOrder(
         [example.support_length + TARGET_TOKEN_COST * example.target_length for example in examples],
         settings,
-        stage.seed,
+        seed,
     )
 
-    def make_batch(step: int, random: np.random.Generator) -> list[Episode]:
+    def make_batch(epoch: int, place: int, random: np.random.Generator) -> list[Episode]:
         # One choice for the whole batch, so that the longer episodes do not pad the others.
         copies = random.random() < settings.copy_share
         thins = random.random() < settings.thin_share
         batch = []
-        for episode in (examples[i] for i in order[step]):
+        for episode in (examples[i] for i in order[epoch * order.batches_in_epoch + place]):
             if thins:
                 episode = thin_supports(episode, int(has_drafts), random)
             if has_drafts and random.random() < settings.spoil_share:
@@ -80,14 +118,30 @@ def train_icl(
             batch.append(episode)
         return batch
 
-    if has_drafts:
-        # Every other dev draft is spoiled: with true drafts alone, a model that only copies would score well.
-        random = np.random.default_rng(stage.seed)
-        dev = [spoil_draft(episode, config, random) if i % 2 else episode for i, episode in enumerate(dev)]
-    curve = train(model, make_batch, dev[:DEV_EXAMPLES], settings, stage)
-    if has_drafts:
-        model.config.veto_limit = choose_veto_limit(model, dev)
-    return model, curve
+    return make_batch
+
+
+def packed_batches(
+    examples: Sequence[Episode], config: InContextConfig, settings: InContextTraining, seed: int
+) -> BlockBatches:
+    """The paper's batches: its permuter, which is a look-up in a table for each episode, and nothing else."""
+    shuffled = Shuffled(examples, settings, seed, partial(context_length, config=config))
+
+    def make_batch(epoch: int, place: int, random: np.random.Generator) -> PackedBatch:
+        def permutations(size: int) -> np.ndarray:
+            return random.random((settings.batch_size, size)).argsort()
+
+        batch = shuffled(epoch, place, random)
+        if settings.permute_actions:
+            tables = renamed_tokens(permutations(config.action_symbols), config)
+            batch = batch.changed(partial(looked_up, ("labels", "support_action_ids")), tables)
+        if settings.permute_words:
+            special = np.tile(np.arange(FIRST_ID), (settings.batch_size, 1))
+            tables = np.hstack([special, FIRST_ID + permutations(config.word_vocab_size - FIRST_ID)])
+            batch = batch.changed(partial(looked_up, ("input_ids", "support_input_ids")), tables)
+        return batch
+
+    return make_batch
 
 
 def describe_supports(examples: Sequence[Episode], config: InContextConfig, has_drafts: bool) -> str:

@@ -20,7 +20,7 @@ from accelerate.utils import parse_choice_from_env
 from demogen.datasets_scripts.runtime.processes import on_cpu, processes, progress
 from demogen.train.checkpoint import load_checkpoint, save_checkpoint, trainable, whole
 from demogen.train.optimizer import learning_rate, make_optimizer
-from demogen.train.packed import PackedBatch
+from demogen.train.packed import Batch, PackedBatch
 from demogen.train.settings import ActionTraining, Runtime, Training
 from modeling_demogen.episodes import Episode, collate, split_off_long
 from modeling_demogen.records import DemoGenError, InputError
@@ -33,7 +33,6 @@ DEV_EXAMPLES = 512
 DEV_BATCH = 32
 
 Curve = list[dict[str, float]]
-Batch = Sequence[Any] | PackedBatch
 BatchMaker = Callable[[int, np.random.Generator], Batch]
 
 
@@ -164,7 +163,9 @@ def _start_accelerator(stage: Stage) -> Accelerator:
     return accelerator
 
 
-def _accumulate_gradient(accelerator: Accelerator, model: Any, batch: Batch, objective: Objective) -> torch.Tensor:
+def _accumulate_gradient(
+    accelerator: Accelerator, model: Any, batch: Batch, objective: Objective
+) -> torch.Tensor:
     """Run this process's share of the global batch, and return its part of the mean loss a token."""
     passes = accelerator.gradient_accumulation_steps
     mine = batch[accelerator.process_index :: accelerator.num_processes]

@@ -72,7 +72,9 @@ class PackedEpisodes:
         context_length: Callable[[Episode], int] | None = None,
     ) -> None:
         self.device = device
-        self.sizes = np.array([Shape.of(one, context_length(one) if context_length else 0) for one in episodes])
+        self.sizes = np.array(
+            [Shape.of(one, context_length(one) if context_length else 0) for one in episodes]
+        )
         sizes = Shape(*self.sizes.T)
         self.lengths = np.array(sizes.context if context_length else sizes.target)
         self.targets = np.array(sizes.target)
@@ -83,7 +85,9 @@ class PackedEpisodes:
         self._shapes = [self.sizes[~self.is_long & (self.lengths <= n)].max(0, initial=0) for n in limits]
 
         supports = [support for episode in episodes for support in episode.supports]
-        self._has_states = any(one.entities is not each.entities for each in episodes for one in each.supports)
+        self._has_states = any(
+            one.entities is not each.entities for each in episodes for one in each.supports
+        )
         rows = [*episodes, *supports]
         self._words = Ragged([row.words for row in rows], device)
         self._targets = Ragged([NO_TOKENS if row.target is None else row.target for row in rows], device)
@@ -93,7 +97,9 @@ class PackedEpisodes:
 
     def shape(self, rows: np.ndarray) -> Shape:
         """One of a few, unless a row has a long sequence."""
-        sizes = self.sizes[rows].max(0) if self.is_long[rows].any() else self._shapes[self._buckets[rows].max()]
+        sizes = (
+            self.sizes[rows].max(0) if self.is_long[rows].any() else self._shapes[self._buckets[rows].max()]
+        )
         return Shape(*sizes.tolist())
 
     def gather(self, rows: np.ndarray) -> Inputs:
@@ -118,6 +124,15 @@ class PackedEpisodes:
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=True)
+
+
+def looked_up(names: Sequence[str], inputs: Inputs, tables: Tensor) -> Inputs:
+    """Give the named inputs the ids in each row's table (B, vocabulary). Ignored labels stay as they are."""
+
+    def renamed(ids: Tensor) -> Tensor:
+        return tables.gather(1, ids.clamp(min=PAD).flatten(1)).view_as(ids).where(ids >= PAD, ids)
+
+    return inputs | {name: renamed(inputs[name]) for name in names if name in inputs}
 
 
 @dataclass(frozen=True)
@@ -157,3 +172,6 @@ class PackedBatch:
         for change, draws in self.changes:
             inputs = change(inputs, to_device(draws, self.episodes.device))
         return inputs
+
+
+Batch = Sequence[Any] | PackedBatch
