@@ -71,6 +71,24 @@ class PlainEncoder(Encoder):
         return Memory(last_hidden_state=self.stack(hidden, mask), mask=mask)
 
 
+def near_positions(positions: Tensor, width: int) -> Tensor:
+    """(...) to (..., width). Waves far shorter than the usual ones, so that near places differ clearly."""
+    angles = positions[..., None] * 3 * 50 ** -torch.linspace(0, 1, width // 2, device=positions.device)
+    return torch.cat([angles.sin(), angles.cos()], -1)
+
+
+def add_part_positions(hidden: Tensor, mask: Tensor | None = None, start: int = 0) -> Tensor:
+    """Give (..., T, D) each token's place from the start, and with a `mask` (..., T) also from the end."""
+    places = torch.arange(start, start + hidden.shape[-2], device=hidden.device)
+    half = hidden.shape[-1] // 4 * 2
+    waves = near_positions(places, half) * 2**0.5
+    added = functional.pad(waves, (0, hidden.shape[-1] - half))
+    if mask is not None:
+        from_end = (mask.sum(-1, keepdim=True) - 1 - places).clamp(min=0)
+        added = added + functional.pad(waves, (hidden.shape[-1] - half, 0))[from_end]
+    return hidden + added.to(hidden.dtype)
+
+
 class RunEmbedding(nn.Module):
     """An action token's symbol plus its length, so that what is learned of a length holds for any symbol."""
 
@@ -111,13 +129,17 @@ class PlainDecoder(nn.Module):
         self.stack = DecoderStack(config)
         self.head = RunHead(config) if _is_factored(config) else TokenHead(config)
         self.is_rotary = config.is_rotary
+        self.counts_in_parts = getattr(config, "positions", None) == "parts"
 
     def forward(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache | None = None) -> Tensor:
         """Logits (B, Q, vocabulary) for the positions of `prefix` (B, T) that `cache` has not seen."""
         start = cached_length(cache)
         hidden = self.embedding(prefix[:, start:])
-        hidden = self.input_norm(hidden if self.is_rotary else add_positions(hidden, start))
-        return self.head(self.stack(hidden, memory, cache))
+        if self.counts_in_parts:
+            hidden = add_part_positions(hidden, start=start)
+        elif not self.is_rotary:
+            hidden = add_positions(hidden, start)
+        return self.head(self.stack(self.input_norm(hidden), memory, cache))
 
 
 MARKERS = 6  # state, instruction and actions of a support; state, instruction and close of the query
@@ -173,9 +195,15 @@ class SequenceEncoder(Encoder):
     def _local_bias(self, owners: Tensor, mask: Tensor) -> Tensor:
         """(B, H, K, K). Positions that restart do not show which words go with which actions; this does."""
         is_near = (owners[:, :, None] == owners[:, None]) | (owners == 0)[:, None]
-        is_local = torch.arange(self.heads, device=mask.device) < (self.heads + 1) // 2
-        far = torch.where(is_near, 0.0, MASKED)[:, None]
-        return torch.addcmul(mask_bias(mask), far, is_local[:, None, None].float())
+        everywhere = mask_bias(mask)
+        nearby = torch.where(is_near[:, None], everywhere, MASKED)
+        import os
+
+        if os.environ.get("LOCAL"):
+            return nearby
+        return torch.cat(
+            [nearby] * (self.heads - self.heads // 2) + [everywhere.expand_as(nearby)] * (self.heads // 2), 1
+        )
 
     def _lay_out(
         self, entities: Tensor, words: Tensor, actions: Tensor, first_marker: int
@@ -190,7 +218,7 @@ class SequenceEncoder(Encoder):
         tokens, masks = [], []
         for marker, (embedded, mask) in enumerate(parts, first_marker):
             if self.counts_in_parts:  # each token then carries its part's marker
-                placed = add_positions(embedded.flatten(0, 1)).view_as(embedded)
+                placed = add_part_positions(embedded, mask)
                 tokens.append(placed + self.markers.weight[marker] * MARKER_SCALE)
                 masks.append(mask & present)
             else:

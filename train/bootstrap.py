@@ -16,6 +16,7 @@ from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
 from demogen.train.packed import Inputs
+from demogen.train.review import review
 from demogen.train.script import launch
 from demogen.train.settings import BootstrapTraining
 from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor, InputError
@@ -71,6 +72,8 @@ def train_bootstrap(
     torch.manual_seed(stage.seed)
     model = BootstrapModel(config)
     curve = train(model, blocks.batch, dev, settings, stage)
+    if settings.review_steps:
+        curve += review(model, examples, dev, settings, stage)
     if config.architecture == "reader":
         model.config.known_manners = find_known_manners(model, examples)
         model.config.referring_words = find_referring_words(model, examples)

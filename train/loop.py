@@ -45,6 +45,7 @@ class Stage:
     seed: int
     runtime: Runtime
     initialize: Callable[[Any], None] | None = None
+    checkpoint: str = CHECKPOINT
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def train(
     # Beside the model, whose dev batches have shapes of their own. A wrapper for processes breaks the graph.
     is_compiled = stage.runtime.compile and settings.packed
     stepped = torch.compile(wrapped, fullgraph=wrapped is model, dynamic=False) if is_compiled else wrapped
-    checkpoint = stage.folder / CHECKPOINT
+    checkpoint = stage.folder / stage.checkpoint
     done: dict[str, Any] = {"step": 0, "curve": [], "scaler": None}
     if checkpoint.exists():
         done = load_checkpoint(checkpoint, model, optimizer)
@@ -203,7 +204,7 @@ def _tokens(episodes: Batch) -> int:
 
 def _require_finite(tensors: Sequence[torch.Tensor], step: int, stage: Stage) -> None:
     if not torch.stack([whole(tensor).isfinite().all() for tensor in tensors]).all():
-        checkpoint = stage.folder / CHECKPOINT
+        checkpoint = stage.folder / stage.checkpoint
         kept = f"the last good checkpoint is {checkpoint}" if checkpoint.exists() else "nothing was saved"
         raise DemoGenError(
             f"{stage.name}: the loss is not finite by step {step}; {kept}. "

@@ -53,6 +53,8 @@ class BootstrapTraining(ActionTraining):
     model: BootstrapSettings = field(default_factory=BootstrapSettings)
     mirror_share: float = bounded(0.1, 0, 1)
     """Share of episodes whose first view is mirrored, left for right, where there is a moving frame."""
+    review_steps: int = bounded(0, 0)
+    """Further updates, in which half of each batch is training examples that the model is unsure of."""
 
 
 @dataclass(kw_only=True)

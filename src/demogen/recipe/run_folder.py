@@ -113,4 +113,5 @@ def _finish(folder: Path, model: Any, processor: DemoGenProcessor, curve: Curve)
         path.replace(folder / path.name)
     saved.rmdir()
     write_json(folder / FINISHED, {"demogen": __version__, "curve": curve})
-    (folder / CHECKPOINT).unlink()
+    for checkpoint in folder.glob(f"*{CHECKPOINT}"):
+        checkpoint.unlink()

@@ -1,0 +1,64 @@
+"""More updates for a trained model, half of them on the training examples that it is still unsure of.
+
+A plain Transformer learns rare cases last, and an ordinary batch has too few of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from demogen.datasets_scripts.runtime.processes import say
+from demogen.train.batches import Blocks, Shuffled
+from demogen.train.loop import CHECKPOINT, Curve, Stage, train
+from demogen.train.packed import PackedBatch, PackedEpisodes
+from demogen.train.settings import BootstrapTraining
+from modeling_demogen.episodes import Episode
+from modeling_demogen.seq2seq import Seq2SeqModel
+
+REVIEW_CHECKPOINT = f"review-{CHECKPOINT}"
+SURE = 0.7  # the probability of a whole answer
+RATE_SHARE = 0.5  # of the peak learning rate
+SCORED_AT_ONCE = 256
+
+
+def review(
+    model: Seq2SeqModel,
+    examples: Sequence[Episode],
+    dev: Sequence[Episode],
+    settings: BootstrapTraining,
+    stage: Stage,
+) -> Curve:
+    """Its checkpoint is its own, so a resumed run finds the same examples from the one before."""
+    unsure = np.flatnonzero(answer_chances(model, examples) < SURE)
+    say(f"{stage.name}: reviewing {len(unsure)} of {len(examples)} examples")
+    half = -(-settings.review_steps * settings.batch_size // 2)
+    usual = np.resize(np.random.default_rng(stage.seed).permutation(len(examples)), half)
+    rows = np.concatenate([usual, np.resize(unsure if len(unsure) else usual, half)])
+    again = replace(
+        settings, steps=settings.review_steps, learning_rate=RATE_SHARE * settings.learning_rate, packed=True
+    )
+    blocks = Blocks(
+        lambda block: [examples[row] for row in rows[block]],
+        len(rows),
+        again,
+        lambda block: Shuffled(block, again, stage.seed),
+    )
+    curve = train(
+        model, blocks.batch, dev, again, replace(stage, initialize=None, checkpoint=REVIEW_CHECKPOINT)
+    )
+    return [point | {"step": settings.steps + point["step"]} for point in curve]
+
+
+@torch.no_grad()
+def answer_chances(model: Seq2SeqModel, examples: Sequence[Episode]) -> np.ndarray:
+    """The probability that the model gives to each example's whole target."""
+    packed = PackedEpisodes(examples, model.device)
+    chances, order = np.empty(len(examples)), np.argsort(packed.lengths, kind="stable")
+    for start in range(0, len(order), SCORED_AT_ONCE):
+        for part in PackedBatch(packed, order[start : start + SCORED_AT_ONCE]).within_memory():
+            inputs = part.inputs()
+            log_probs = model.log_probs(model.encoder(**inputs), inputs["labels"])
+            chances[part.rows] = log_probs.float().sum(1).exp().cpu().numpy()
+    return chances
