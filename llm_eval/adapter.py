@@ -23,7 +23,7 @@ from modeling_demogen.hub import Files, SavedFiles, add_checksum, first_line, ve
 from modeling_demogen.model_card import ANY_SOURCE, CARD
 from modeling_demogen.records import InputError, import_extra, writing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added the prompt's layout, repeats and chat
 NOTES = "demogen_llm.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 

@@ -35,7 +35,7 @@ model = AutoPeftModelForCausalLM.from_pretrained("{{ source }}")
 {%- endif %}
 ```
 
-It expects DemoGen's prompts, in the base model's chat template. This scores it with them:
+It expects DemoGen's prompts, with the settings listed below. This scores it with them:
 
 ```sh
 demogen llm evaluate {{ "--model" if merged else "--adapter" }} {{ source }} --data DIR

@@ -20,14 +20,21 @@ def messages(prompt: str, system: str | None) -> list[dict[str, str]]:
 class Chat:
     """`end` is the token that closes an answer in training, and any of `stops` closes one in decoding.
 
-    A model without a template gets its prompt as plain text.
+    Without a template, or without `uses_template`, a prompt is plain text.
     """
 
-    def __init__(self, tokenizer: Any, system: str | None = None, more_stops: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        system: str | None = None,
+        more_stops: tuple[int, ...] = (),
+        uses_template: bool = True,
+    ) -> None:
         self.tokenizer, self.system = tokenizer, system
+        self._is_plain = not (uses_template and tokenizer.chat_template)
         self._special = {i: t.content for i, t in tokenizer.added_tokens_decoder.items() if t.special}
         closing = []
-        if tokenizer.chat_template:
+        if not self._is_plain:
             answered = [*messages(_USER, system), {"role": "assistant", "content": _ANSWER}]
             closing = self._encode(self._render(answered, False).rpartition(_ANSWER)[2], markup=True)
         # LLaMA-3 closes a turn with <|eot_id|>, though its first release names <|end_of_text|> as eos_token.
@@ -38,7 +45,7 @@ class Chat:
         self.stops = {end, tokenizer.eos_token_id, *more_stops} - {None}
 
     def prompt(self, text: str) -> list[int]:
-        if not self.tokenizer.chat_template:
+        if self._is_plain:
             start = [] if self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
             return start + self._encode(f"{self.system}\n{text}" if self.system else text)
         if not any(mark in text or mark in (self.system or "") for mark in self._special.values()):
@@ -53,7 +60,7 @@ class Chat:
         return tokens + self._encode(rest, markup=True)
 
     def answer(self, text: str) -> list[int]:
-        return [*self._encode(text if self.tokenizer.chat_template else f" {text}"), self.end]
+        return [*self._encode(f" {text}" if self._is_plain else text), self.end]
 
     def text(self, tokens: list[int]) -> str:
         return self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)

@@ -89,14 +89,15 @@ class Answers:
     longest: int  # in actions
 
     def make_prompter(self, settings: PromptSettings, chat: Chat | None, context: int | None) -> Prompter:
-        spelling = Spelling(self.symbols, settings.renamed())
+        spelling = Spelling(self.symbols, settings.renamed(), settings.repeats)
         room = self.longest_tokens(spelling, chat) if chat else 0
         # The bound is loose, so it may not crowd the prompt out of a small context.
         return Prompter(settings, spelling, chat, context, min(room, (context or 0) // 2))
 
     def longest_tokens(self, spelling: Spelling, chat: Chat) -> int:
         """A bound: the longest answer, were it all of the action that takes the most tokens."""
-        return max((len(chat.answer(spelling.write([s] * self.longest))) for s in self.symbols), default=1)
+        uncounted = (" ".join([spelling.write([symbol])] * self.longest) for symbol in self.symbols)
+        return max((len(chat.answer(text)) for text in uncounted), default=1)
 
 
 def survey_answers(data: StoredDataset, known: Iterable[Answers] = ()) -> Answers:

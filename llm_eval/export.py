@@ -34,7 +34,7 @@ def export_prompts(
     if out.resolve() == data.folder.resolve():
         raise InputError(f"{out}: this is the data itself; choose another --out")
     settings = settings_for(data, settings)
-    chat, context = (base.chat(settings.system), base.context) if base else (None, None)
+    chat, context = (base.chat(settings.system, settings.chat), base.context) if base else (None, None)
     prompter = survey_answers(data).make_prompter(settings, chat, context)
     about = {
         "prompts_format": FORMAT_VERSION,

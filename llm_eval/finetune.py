@@ -78,7 +78,7 @@ def finetune(
 
     weights = base.weight_bytes(settings.four_bit) // _shards(settings)
     memory.require_memory(base.name, weights, processes().device, _REMEDY)
-    answers, chat = survey_answers(data), base.chat(prompt.system)
+    answers, chat = survey_answers(data), base.chat(prompt.system, prompt.chat)
     prompter = answers.make_prompter(prompt, chat, base.context)
     used = min(settings.examples or data.sizes["train"], settings.steps * settings.batch_size)
     examples = _examples(prompter, chat, data, "train", used, seed)

@@ -84,9 +84,9 @@ class LanguageModel:
     def licence(self) -> Licence:
         return Licence.of(self.folder)
 
-    def chat(self, system: str | None) -> Chat:
+    def chat(self, system: str | None, uses_template: bool = True) -> Chat:
         with located(self.name):
-            return Chat(self.tokenizer, system, self.stops)
+            return Chat(self.tokenizer, system, self.stops, uses_template)
 
     def weight_bytes(self, four_bit: bool) -> int:
         if four_bit:

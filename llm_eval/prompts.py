@@ -6,6 +6,7 @@ from demogen.llm_eval.settings import PromptSettings
 from demogen.llm_eval.spelling import Spelling
 from modeling_demogen.records import POSITION, Entity, Record, clean_instruction, clean_state
 
+_LAYOUTS = {"figure-9": ("Input: {}\nOutput: {}", "Query Input: {}\nOutput:"), "lines": ("{}: {}", "{}:")}
 _BARE = ("color", "shape")  # their values speak for themselves
 _LETTERS = {"direction": "d", "size": "s", "column": "x", "row": "y"}
 
@@ -37,6 +38,7 @@ def prompt_text(
     """`supports` come best first, and are written best last. A state holds until the next is written."""
     lines = [settings.preamble] if supports and settings.preamble else []
     current = ""
+    demonstration, question = _LAYOUTS[settings.layout]
 
     def enter(state: object) -> None:
         nonlocal current
@@ -46,7 +48,7 @@ def prompt_text(
 
     for support in reversed(supports):
         enter(query.get("state") if support.get("state") is None else support["state"])
-        lines.append(f"Input: {clean_instruction(support['instruction'])}")
-        lines.append(f"Output: {spelling.write(support['actions'])}")
+        instruction, actions = clean_instruction(support["instruction"]), spelling.write(support["actions"])
+        lines.append(demonstration.format(instruction, actions))
     enter(query.get("state"))
-    return "\n".join([*lines, f"Query Input: {clean_instruction(query['instruction'])}", "Output:"])
+    return "\n".join([*lines, question.format(clean_instruction(query["instruction"]))])

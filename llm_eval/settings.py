@@ -25,6 +25,12 @@ class PromptSettings:
     """The system message. None leaves that to the model's chat template."""
     rename: tuple[str, ...] = ("turn left=lturn", "turn right=rturn")
     """ACTION=WORD, for each action to write as another word. Other actions get _ in place of their spaces."""
+    layout: Literal["figure-9", "lines"] = "figure-9"
+    """Label each input and output, as the paper does; or write `instruction: actions` on one line."""
+    repeats: bool = False
+    """Write repeated actions once, with their number: `walk3`, and `( lturn4 walk )2`."""
+    chat: bool = True
+    """Put the prompt in the model's chat template, if it has one."""
     permute_actions: bool = False
     """Swap the actions' names at random in each training example that has supports. The paper does not."""
     max_tokens: int = bounded(2048, 1)

@@ -1,12 +1,13 @@
 """Which examples make each update. That depends on the seed and the update's number, and on nothing else."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from demogen.datasets_scripts.runtime.processes import processes
 from demogen.train.packed import Batch, PackedBatch, PackedEpisodes
-from demogen.train.settings import Training
+from demogen.train.settings import EpisodeTraining, Training
 from modeling_demogen.episodes import Episode
 
 BATCHES_SORTED_TOGETHER = 16
@@ -36,8 +37,14 @@ class BatchOrder:
         return random.permutation(order.reshape(-1, size))
 
 
-# Makes a batch of one block's examples, from the epoch, the update's place in it, and its random generator.
-BlockBatches = Callable[[int, int, np.random.Generator], Batch]
+class Update(NamedTuple):
+    step: int
+    epoch: int
+    place: int  # in the block's turn
+    random: np.random.Generator
+
+
+BlockBatches = Callable[[Update], Batch]  # makes the batches of one block's examples
 
 
 class Shuffled:
@@ -53,9 +60,9 @@ class Shuffled:
         self._packed = PackedEpisodes(examples, processes().device, context_length)
         self._order = BatchOrder(self._packed.lengths, settings, seed)
 
-    def __call__(self, epoch: int, place: int, random: np.random.Generator) -> PackedBatch:
+    def __call__(self, update: Update) -> PackedBatch:
         batches = self._order.batches_in_epoch
-        return PackedBatch(self._packed, self._order[epoch * batches + place % batches])
+        return PackedBatch(self._packed, self._order[update.epoch * batches + update.place % batches])
 
 
 class Blocks:
@@ -75,7 +82,7 @@ class Blocks:
         self,
         read: Callable[[slice], list[Episode]],
         size: int,
-        settings: Training,
+        settings: EpisodeTraining,
         prepare: Callable[[list[Episode]], BlockBatches],
     ) -> None:
         self._read, self._prepare = read, prepare
@@ -91,4 +98,4 @@ class Blocks:
             self._held.clear()  # first, or two blocks would be on the device at once
             block = self._read(slice(number, None, self._count)) if number else self.first
             self._held[number] = self._prepare(block)
-        return self._held[number](epoch, place, random)
+        return self._held[number](Update(step, epoch, place, random))

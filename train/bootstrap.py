@@ -45,13 +45,13 @@ def train_bootstrap(
         mirror_share = 0 if config.motions is None else settings.mirror_share
         if settings.packed:
             shuffled = Shuffled(block, settings, stage.seed)
-            return lambda epoch, place, random: shuffled(epoch, place, random).changed(
-                _mirrored, random.random(settings.batch_size) < mirror_share
+            return lambda update: shuffled(update).changed(
+                _mirrored, update.random.random(settings.batch_size) < mirror_share
             )
         order = BatchOrder([example.target_length for example in block], settings, stage.seed)
-        return lambda epoch, place, random: [
-            replace(block[i], mirror_first_view=True) if random.random() < mirror_share else block[i]
-            for i in order[epoch * order.batches_in_epoch + place]
+        return lambda update: [
+            replace(block[i], mirror_first_view=True) if update.random.random() < mirror_share else block[i]
+            for i in order[update.step]
         ]
 
     blocks = Blocks(read, len(data.sample("train", settings.examples)), settings, prepare)

@@ -15,7 +15,7 @@ from torch import Tensor
 from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
-from demogen.train.batches import Blocks
+from demogen.train.batches import Blocks, Update
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, train
 from demogen.train.packed import Batch, Inputs, PackedBatch, PackedEpisodes
 from demogen.train.script import launch
@@ -65,8 +65,8 @@ class Balanced:
             whole = [Episode(words := closed(one.words), one.entities, words) for one in chain(*self._groups)]
             self._packed = PackedEpisodes(whole, processes().device)
 
-    def __call__(self, epoch: int, place: int, random: np.random.Generator) -> Batch:
-        settings = self._settings
+    def __call__(self, update: Update) -> Batch:
+        settings, random = self._settings, update.random
         drawn = random.integers(len(self._groups), size=settings.batch_size)
         if not settings.packed:
             groups = [self._groups[i] for i in drawn]

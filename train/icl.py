@@ -5,7 +5,7 @@ accelerate launch train/icl.py [--preset NAME] [--data DIR] [--out DIR]
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import lru_cache, partial
 from statistics import median_low
 
 import numpy as np
@@ -22,7 +22,7 @@ from demogen.train.augment import (
     spoil_draft,
     thin_supports,
 )
-from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled
+from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled, Update
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.packed import PackedBatch, looked_up
 from demogen.train.script import launch
@@ -97,12 +97,13 @@ def episode_batches(
         seed,
     )
 
-    def make_batch(epoch: int, place: int, random: np.random.Generator) -> list[Episode]:
+    def make_batch(update: Update) -> list[Episode]:
+        random = update.random
         # One choice for the whole batch, so that the longer episodes do not pad the others.
         copies = random.random() < settings.copy_share
         thins = random.random() < settings.thin_share
         batch = []
-        for episode in (examples[i] for i in order[epoch * order.batches_in_epoch + place]):
+        for episode in (examples[i] for i in order[update.step]):
             if thins:
                 episode = thin_supports(episode, int(has_drafts), random)
             if has_drafts and random.random() < settings.spoil_share:
@@ -125,13 +126,18 @@ def packed_batches(
     examples: Sequence[Episode], config: InContextConfig, settings: InContextTraining, seed: int
 ) -> BlockBatches:
     """The paper's batches: its permuter, which is a look-up in a table for each episode, and nothing else."""
-    shuffled = Shuffled(examples, settings, seed, partial(context_length, config=config))
+    half = (max(len(example.supports) for example in examples) + 1) // 2
 
-    def make_batch(epoch: int, place: int, random: np.random.Generator) -> PackedBatch:
+    @lru_cache(maxsize=1)
+    def shuffled(is_short: bool) -> Shuffled:
+        shown = [replace(one, supports=one.supports[:half]) for one in examples] if is_short else examples
+        return Shuffled(shown, settings, seed, partial(context_length, config=config))
+
+    def make_batch(update: Update) -> PackedBatch:
         def permutations(size: int) -> np.ndarray:
-            return random.random((settings.batch_size, size)).argsort()
+            return update.random.random((settings.batch_size, size)).argsort()
 
-        batch = shuffled(epoch, place, random)
+        batch = shuffled(update.step < settings.short_share * settings.steps)(update)
         if settings.permute_actions:
             tables = renamed_tokens(permutations(config.action_symbols), config)
             batch = batch.changed(partial(looked_up, ("labels", "support_action_ids")), tables)

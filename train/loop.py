@@ -21,7 +21,7 @@ from demogen.datasets_scripts.runtime.processes import on_cpu, processes, progre
 from demogen.train.checkpoint import load_checkpoint, save_checkpoint, trainable, whole
 from demogen.train.optimizer import learning_rate, make_optimizer
 from demogen.train.packed import Batch, PackedBatch
-from demogen.train.settings import ActionTraining, Runtime, Training
+from demogen.train.settings import ActionTraining, EpisodeTraining, Runtime, Training
 from modeling_demogen.episodes import Episode, collate, split_off_long
 from modeling_demogen.records import DemoGenError, InputError
 from modeling_demogen.seq2seq import Seq2SeqModel
@@ -96,7 +96,7 @@ def train(
     optimizer = make_optimizer(model, settings)
     wrapped, wrapped_optimizer = accelerator.prepare(model.train(), optimizer)
     # Beside the model, whose dev batches have shapes of their own. A wrapper for processes breaks the graph.
-    is_compiled = stage.runtime.compile and settings.packed
+    is_compiled = stage.runtime.compile and isinstance(settings, EpisodeTraining) and settings.packed
     stepped = torch.compile(wrapped, fullgraph=wrapped is model, dynamic=False) if is_compiled else wrapped
     checkpoint = stage.folder / stage.checkpoint
     done: dict[str, Any] = {"step": 0, "curve": [], "scaler": None}

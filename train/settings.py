@@ -34,16 +34,20 @@ class Training:
     """Clip the gradient to this norm."""
     group_by_length: bool = True
     """Batch examples of like length together, which saves padding."""
-    packed: bool = False
-    """Keep the examples on the device, and make each batch there, in one of a few shapes."""
-    examples_in_memory: int = bounded(500_000, 1)
-    """Packed: more examples than this are read in blocks, one after another."""
     checkpoint_every: int = bounded(500, 1)
     """Updates between checkpoints, each with a score on dev data."""
 
 
 @dataclass(kw_only=True)
-class ActionTraining(Training):
+class EpisodeTraining(Training):
+    packed: bool = False
+    """Keep the examples on the device, and make each batch there, in one of a few shapes."""
+    examples_in_memory: int = bounded(500_000, 1)
+    """Packed: more examples than this are read in blocks, one after another."""
+
+
+@dataclass(kw_only=True)
+class ActionTraining(EpisodeTraining):
     max_output_tokens: int | None = bounded(None, 1)
     """Where decoding gives up on an answer. None is four times the longest in training, and 16 more."""
 
@@ -58,7 +62,7 @@ class BootstrapTraining(ActionTraining):
 
 
 @dataclass(kw_only=True)
-class GeneratorTraining(Training):
+class GeneratorTraining(EpisodeTraining):
     model: GeneratorSettings = field(default_factory=GeneratorSettings)
     max_deletion_rate: float = bounded(MAX_DELETION_RATE, 0, 1)
     """Words are deleted at a rate drawn between zero and this."""
@@ -83,6 +87,8 @@ class InContextTraining(ActionTraining):
     """Rename the action symbols at random in each episode. The fast model cannot tell, so it skips this."""
     permute_words: bool = False
     """Rename the words too, as an earlier version of the paper did."""
+    short_share: float = bounded(0.0, 0, 1)
+    """Packed: share of the updates, at the start, that show only the better half of the supports."""
     made_up_share: float = bounded(0.25, 0, 1)
     """Composer: share of updates on made-up squares, which show kinds of change that the data may lack."""
     rewrites: bool = True

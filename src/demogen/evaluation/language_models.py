@@ -58,7 +58,10 @@ def evaluate(
         if decoding.four_bit is None
         else decoding.four_bit
     )
-    chat, answers = base.chat(prompt.system), survey_answers(data, [notes.answers] if notes else [])
+    chat, answers = (
+        base.chat(prompt.system, prompt.chat),
+        survey_answers(data, [notes.answers] if notes else []),
+    )
     prompter = answers.make_prompter(prompt, chat, base.context)
     most = decoding.max_output_tokens or 4 * answers.longest_tokens(prompter.spelling, chat) + 16
     device, dtype, weights = processes().device, compute_dtype(), base.weight_bytes(four_bit)
