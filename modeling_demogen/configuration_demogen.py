@@ -181,13 +181,15 @@ COUNTING_ARCHITECTURES = ("fast", "reader", "composer")
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 class VersionedConfig(PreTrainedConfig):
+    newest_format = FORMAT_VERSION
+
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
+        if self.format_version > self.newest_format:
             raise InputError(
                 f"the model has format version {self.format_version}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade demogen"
+                f"{self.newest_format}; upgrade demogen"
             )
         super().__post_init__(**kwargs)
 
@@ -207,6 +209,7 @@ class Seq2SeqConfig(VersionedConfig):
     """
 
     attribute_map = {"num_hidden_layers": "decoder_layers"}
+    newest_format = 2  # with loops, factored runs or positions in parts, which an older release would ignore
 
     word_vocab_size: int = FIRST_ID + 1
     action_symbols: int = 1
@@ -228,6 +231,16 @@ class Seq2SeqConfig(VersionedConfig):
         architecture = getattr(self, "architecture", None)
         if self.max_loop > 1 and architecture in COUNTING_ARCHITECTURES:
             raise InputError(f"max_loop is {self.max_loop}, but the architecture {architecture} needs 1")
+        if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts:
+            self.format_version = self.newest_format
+
+    @property
+    def has_factored_runs(self) -> bool:
+        return getattr(self, "factored_runs", False)
+
+    @property
+    def counts_in_parts(self) -> bool:
+        return getattr(self, "positions", None) == "parts"
 
     @property
     def run_symbols(self) -> int:
@@ -331,6 +344,7 @@ class DemoGenConfig(VersionedConfig):
     model_type = "demogen"
     rules_format = 2  # of a bundle with rules, which a release that would ignore them must refuse
     composer_format = 3
+    newest_format = 3
 
     generator_config: dict[str, Any] | None = None
     bootstrap_config: dict[str, Any] = field(default_factory=dict)
@@ -344,10 +358,8 @@ class DemoGenConfig(VersionedConfig):
     calibration: dict[str, list[float]] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
-        # The base class knows only the formats that all configs share.
-        stored = self.format_version
-        self.format_version = FORMAT_VERSION if stored <= self.composer_format else stored
         super().__post_init__(**kwargs)
-        self.format_version = max(stored, self.rules_format) if self.rules else stored
+        if self.rules:
+            self.format_version = max(self.format_version, self.rules_format)
         if (self.icl_config or {}).get("architecture") == "composer":
             self.format_version = self.composer_format

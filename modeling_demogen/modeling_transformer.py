@@ -117,19 +117,19 @@ class RunHead(nn.Module):
         return functional.pad(torch.cat([symbols[..., END:FIRST_ID], runs], -1), (END, 0), value=MASKED)
 
 
-def _is_factored(config: Seq2SeqConfig) -> bool:
-    return getattr(config, "factored_runs", False)
+def _action_embedding(config: Seq2SeqConfig) -> nn.Module:
+    return RunEmbedding(config) if config.has_factored_runs else token_table(config)
 
 
 class PlainDecoder(nn.Module):
     def __init__(self, config: Seq2SeqConfig) -> None:
         super().__init__()
-        self.embedding = RunEmbedding(config) if _is_factored(config) else token_table(config)
+        self.embedding = _action_embedding(config)
         self.input_norm = input_norm(config)
         self.stack = DecoderStack(config)
-        self.head = RunHead(config) if _is_factored(config) else TokenHead(config)
+        self.head = RunHead(config) if config.has_factored_runs else TokenHead(config)
         self.is_rotary = config.is_rotary
-        self.counts_in_parts = getattr(config, "positions", None) == "parts"
+        self.counts_in_parts = config.counts_in_parts
 
     def forward(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache | None = None) -> Tensor:
         """Logits (B, Q, vocabulary) for the positions of `prefix` (B, T) that `cache` has not seen."""
@@ -152,10 +152,10 @@ class SequenceEncoder(Encoder):
     def __init__(self, config: InContextConfig) -> None:
         super().__init__()
         self.support_states, self.heads = config.support_states, config.num_attention_heads
-        self.counts_in_parts = config.positions == "parts"
+        self.counts_in_parts = config.counts_in_parts
         self.markers = nn.Embedding(MARKERS, config.hidden_size)
         self.word_embedding = word_table(config, config.hidden_size)
-        self.action_embedding = RunEmbedding(config) if _is_factored(config) else token_table(config)
+        self.action_embedding = _action_embedding(config)
         self.entity_embedding = entity_embedding(config)
         self.input_norm = input_norm(config)
         self.stack = EncoderStack(config)
@@ -197,13 +197,8 @@ class SequenceEncoder(Encoder):
         is_near = (owners[:, :, None] == owners[:, None]) | (owners == 0)[:, None]
         everywhere = mask_bias(mask)
         nearby = torch.where(is_near[:, None], everywhere, MASKED)
-        import os
-
-        if os.environ.get("LOCAL"):
-            return nearby
-        return torch.cat(
-            [nearby] * (self.heads - self.heads // 2) + [everywhere.expand_as(nearby)] * (self.heads // 2), 1
-        )
+        far_heads = self.heads // 2
+        return torch.cat([nearby] * (self.heads - far_heads) + [everywhere.expand_as(nearby)] * far_heads, 1)
 
     def _lay_out(
         self, entities: Tensor, words: Tensor, actions: Tensor, first_marker: int

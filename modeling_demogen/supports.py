@@ -141,7 +141,7 @@ class Answer(NamedTuple):
 
 
 def _markers(config: InContextConfig) -> int:
-    return MARKER_TOKENS * (config.positions == "sequence")
+    return 0 if config.architecture == "paper" and config.counts_in_parts else MARKER_TOKENS
 
 
 def context_tokens(support: Episode, config: InContextConfig) -> int:

@@ -45,6 +45,7 @@ def train_icl(
     bootstrap: BootstrapModel | None = None,
 ) -> tuple[InContextModel, Curve]:
     """A model that knows supports by their manner takes its manner encoder from `bootstrap`."""
+    settings = replace(settings, packed=settings.packed and can_be_packed(settings, has_drafts))
     columns = ["supports", "draft"] if has_drafts else ["supports"]
 
     def read(block: slice) -> list[Episode]:
@@ -82,6 +83,13 @@ def train_icl(
     if has_drafts:
         model.config.veto_limit = choose_veto_limit(model, dev)
     return model, curve
+
+
+def can_be_packed(settings: InContextTraining, has_drafts: bool) -> bool:
+    """Packed batches are the paper's. Our own changes to an episode are made one episode at a time."""
+    return settings.model.architecture == "paper" and not (
+        has_drafts or settings.copy_share or settings.thin_share
+    )
 
 
 def episode_batches(

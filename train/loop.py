@@ -31,6 +31,7 @@ FINISHED = "finished.json"
 LOG_EVERY = 50
 DEV_EXAMPLES = 512
 DEV_BATCH = 32
+MOST_SHAPES = 64  # of all the stages of a run, which share one `forward`
 
 Curve = list[dict[str, float]]
 BatchMaker = Callable[[int, np.random.Generator], Batch]
@@ -95,9 +96,8 @@ def train(
         model.to(accelerator.device)
     optimizer = make_optimizer(model, settings)
     wrapped, wrapped_optimizer = accelerator.prepare(model.train(), optimizer)
-    # Beside the model, whose dev batches have shapes of their own. A wrapper for processes breaks the graph.
-    is_compiled = stage.runtime.compile and isinstance(settings, EpisodeTraining) and settings.packed
-    stepped = torch.compile(wrapped, fullgraph=wrapped is model, dynamic=False) if is_compiled else wrapped
+    is_packed = isinstance(settings, EpisodeTraining) and settings.packed
+    stepped = _compiled(wrapped) if stage.runtime.compile and is_packed else wrapped
     checkpoint = stage.folder / stage.checkpoint
     done: dict[str, Any] = {"step": 0, "curve": [], "scaler": None}
     if checkpoint.exists():
@@ -142,6 +142,12 @@ def train(
         tracker.finish()
     accelerator.unwrap_model(wrapped, keep_fp32_wrapper=False).eval()
     return curve
+
+
+def _compiled(model: Any) -> Any:
+    """One graph for each shape. Dev batches have shapes of their own, so they go to the model itself."""
+    torch._dynamo.config.recompile_limit = MOST_SHAPES
+    return torch.compile(model, dynamic=False)
 
 
 def _start_accelerator(stage: Stage) -> Accelerator:

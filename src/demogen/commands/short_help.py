@@ -3,7 +3,7 @@
 _RUN_OPTIONS = """\
   --data DIR         a data set's folder or Hub id; without it, gSCAN is built
   --out DIR          the run's folder (default: runs/PRESET); repeat a command to resume it
-  --preset NAME      the budget: tiny, cpu (default), cpu-long, gpu, paper, paper-13m
+  --preset NAME      the budget: tiny, cpu (default), cpu-long, gpu, paper, paper-13m, paper-small
   --system NAME      a baseline or an ablation, such as tf, dg-np or no-reader
   --strategy NAME    how supports are found, such as demogen (default), heuristic or covr
   --seed N           seed of the training, the supports and the samples that are scored

@@ -114,6 +114,7 @@ def priors(bundle: DemoGenModel) -> list[str]:
     has_lexicon = reads or (bootstrap.architecture == "fast" and bootstrap.lexicon)
     used = {
         "runs": bundle.processor.max_run > 1,
+        "loops": bundle.processor.max_loop > 1,
         "patches": bootstrap.patch_values,
         "lexicon": has_lexicon and not bootstrap.patch_values and bootstrap.columns("named"),
         "relative offsets": (reads or bootstrap.architecture == "fast") and bootstrap.columns("row"),
@@ -127,6 +128,7 @@ def priors(bundle: DemoGenModel) -> list[str]:
         used |= {
             "nearest supports": bundle.config.strategy == "demogen" and supports.ranking == "nearest",
             "supports by manner": bundle.config.strategy == "demogen" and supports.ranking == "manner",
+            "positions in parts": not is_fast and bundle.icl.config.counts_in_parts,
             "equivariance": is_fast,
             "alignment": is_fast,
             "counting": is_fast and bundle.icl.config.counting,

@@ -9,6 +9,7 @@ from demogen.datasets_scripts.strategies.retrieved import Retrieved
 from demogen.recipe.changes import Changes, by_name, flag
 from demogen.recipe.presets import Settings
 from demogen.recipe.systems import SYSTEMS
+from demogen.train.icl import can_be_packed
 from modeling_demogen import SupportSettings
 from modeling_demogen.supports import GENERATING
 
@@ -20,8 +21,8 @@ _SAMPLING = ("samples", "temperature", "corruption", "max_span", "deletion_rate"
 _BOOTSTRAP_READS = {
     "fast": {"encoder_layers", "lexicon", "moving_frame"},
     "reader": {"moving_frame", "reader_size"},
-    "perceiver": {"encoder_layers", "latents"},
-    **{name: {"encoder_layers"} for name in ("paper", "vilbert", "roformer", "universal")},
+    "perceiver": {"encoder_layers", "factored_runs", "latents"},
+    **{name: {"encoder_layers", "factored_runs"} for name in ("paper", "vilbert", "roformer", "universal")},
 }
 _OF_CONTEXTS = (
     "spoil_share",
@@ -34,7 +35,7 @@ _OF_CONTEXTS = (
 _ICL_READS = {
     "fast": {"model.sees_query", "model.edits", "model.counting", *_OF_CONTEXTS},
     "composer": {"model.counting", "made_up_share", "rewrites"},
-    "paper": {"permute_actions", *_OF_CONTEXTS},
+    "paper": {"permute_actions", "model.factored_runs", "model.positions", *_OF_CONTEXTS},
 }
 _CORRUPTION_READS = {"span": {"max_span"}, "random": {"deletion_rate"}}
 _RANKING_READS = {"nearest": {"surprise_margin"}}
@@ -103,6 +104,12 @@ def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
     yield from _in_bootstrap(settings)
     yield from _in_supports(settings.strategy, settings.supports)
     yield from _in_context(settings)
+    for stage in ("bootstrap", "generator", "icl"):
+        if not getattr(settings, stage).packed:
+            yield (
+                "examples that are not packed",
+                [f"{stage}.examples_in_memory", *["icl.short_share"] * (stage == "icl")],
+            )
 
 
 def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
@@ -138,6 +145,9 @@ def _in_supports(name: str, supports: SupportSettings) -> Iterator[Ignored]:
 def _in_context(settings: Settings) -> Iterator[Ignored]:
     architecture = settings.icl.model.architecture
     yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
+    if not can_be_packed(settings.icl, settings.supports.draft):
+        names = ["icl.packed", "icl.examples_in_memory", "icl.short_share"]
+        yield "in-context training that is not the paper's, which is never packed", names
     if architecture == "composer":
         yield "the composer, which never sees a draft", ["supports.veto"]
     if settings.supports.ranking == "analogy" and settings.bootstrap.model.architecture != "reader":

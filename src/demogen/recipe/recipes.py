@@ -11,7 +11,7 @@ from demogen.recipe.facts import Facts
 from demogen.recipe.presets import PAPER_PRESETS, PRESETS, Settings
 from demogen.recipe.systems import ARCHITECTURE, SYSTEMS
 from modeling_demogen import InputError
-from modeling_demogen.configuration_demogen import check_settings
+from modeling_demogen.configuration_demogen import COUNTING_ARCHITECTURES, check_settings
 from modeling_demogen.squares import MOST_SQUARES
 
 READER: Changes = {
@@ -143,8 +143,11 @@ def build_settings(
     flags = flags or {}
     recipe = recipe or choose_recipe(preset, system, strategy, facts, flags)
     names = {"system": system, "strategy": strategy}
+    budget = PRESETS[preset]()
+    # The paper's presets spell actions in their own way, which their baselines share.
+    spelling = {"max_run": budget.max_run} if preset in PAPER_PRESETS else {}
     return with_flags(
-        changed(PRESETS[preset](), RECIPES[recipe](preset, facts), SYSTEMS[system], names), flags
+        changed(budget, RECIPES[recipe](preset, facts), SYSTEMS[system], spelling, names), flags
     )
 
 
@@ -179,6 +182,11 @@ def _validate(settings: Settings) -> None:
     for name, (value, reason) in _required(settings).items():
         if values[name] != value:
             raise InputError(f"{flag(name, values[name])} conflicts with {reason}; leave the flag out")
+    models = [ARCHITECTURE, *["icl.model.architecture"] * (settings.method == "in-context")]
+    if settings.max_loop > 1 and (
+        name := next((n for n in models if values[n] in COUNTING_ARCHITECTURES), None)
+    ):
+        raise InputError(f"{name} {values[name]} cannot read loops; add --max-loop 1")
     by_manner = settings.strategy == "demogen" and settings.supports.ranking == "manner"
     if by_manner and settings.method != "bootstrap" and values[ARCHITECTURE] != "reader":
         raise InputError(
