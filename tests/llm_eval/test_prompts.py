@@ -51,6 +51,15 @@ def test_a_shared_state_is_written_once_and_the_best_support_last():
     ]
 
 
+def test_a_brief_prompt_has_a_line_for_each_support_and_no_template(chat):
+    supports = [{"instruction": "push {it}", "actions": ["turn left", "turn left", "walk"] * 3 + ["push"]}]
+    brief = prompt(QUERY | {"supports": supports}, preamble="", state="none", layout="lines", repeats=True)
+    assert brief.text == "push {it}: ( lturn2 walk )3 push\npush a red circle:"
+    plain = Chat(chat.tokenizer, uses_template=False)
+    assert plain.prompt("walk")[1:] == chat.tokenizer.encode("walk", add_special_tokens=False)
+    assert plain.end == chat.tokenizer.eos_token_id
+
+
 def test_a_retrieved_support_carries_its_own_state():
     lines = prompt(QUERY | {"supports": [ROWS[2]]}, preamble="", state="short").text.splitlines()
     assert lines[0] == "State: agent east x0 y0, blue square s1 x0 y2"

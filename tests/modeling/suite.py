@@ -25,6 +25,7 @@ MODELS = {
     "composer": ("icl", {"architecture": "composer"}),
     "paper icl": ("icl", PAPER),
     "paper icl, states": ("icl", PAPER | {"support_states": True}),
+    "paper icl, small": ("icl", PAPER | {"factored_runs": True, "positions": "parts"}),
 }
 # For slow tests: the first model of each architecture, without its variants.
 _FIRSTS = {(kind, own.get("architecture")): name for name, (kind, own) in reversed(MODELS.items())}

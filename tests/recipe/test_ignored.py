@@ -20,7 +20,13 @@ MODELS = [
 ]
 # Training reads the first two. No architecture treats the rest in a way of its own.
 UNSEEN = {"moving_frame", "max_context", "architecture", "hidden_size", "dropout", "initializer_range"}
-OTHER_VALUES = {"activation": "gelu", "edits": "manner", "layer_dropout": 0.9, "num_attention_heads": 4}
+OTHER_VALUES = {
+    "positions": "parts",
+    "activation": "gelu",
+    "edits": "manner",
+    "layer_dropout": 0.9,
+    "num_attention_heads": 4,
+}
 
 
 def warnings(capsys, line):

@@ -11,7 +11,7 @@ from demogen.datasets_scripts.storage import finish_dataset, open_dataset, write
 from demogen.recipe import recipes
 from demogen.recipe.changes import by_name
 from demogen.recipe.facts import Facts
-from demogen.recipe.presets import PAPER_PRESETS, PRESETS
+from demogen.recipe.presets import PAPER_PRESETS
 from demogen.recipe.recipes import build_settings, released_recipe
 from modeling_demogen import InputError
 from tests.helpers import BRIEF, demogen
@@ -56,7 +56,7 @@ def test_a_released_folder_gets_the_released_settings(preset):
     assert hashlib.sha256(text.encode()).hexdigest()[:12] == RELEASED[preset]
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if name != "tiny"])
+@pytest.mark.parametrize("preset", [name for name in RELEASED if name != "tiny"])
 def test_a_new_run_of_a_released_system_has_the_released_settings(preset):
     for system, strategy, is_benchmark in CASES:
         is_default = system == strategy == "demogen" and preset not in PAPER_PRESETS
