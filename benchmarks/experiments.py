@@ -62,12 +62,6 @@ COMPARED = {
     **{name: ["--system", "veto", *flags] for name, flags in LEAKS.items()},
 }
 SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 100, "--no-teach"]
-PERMUTERS = ["dg-permute-actions", "dg-np"]
-HALF_AN_HOUR = [
-    *("--icl.model.hidden-size", 96, "--icl.model.num-attention-heads", 4),
-    *("--icl.model.encoder-layers", 3, "--icl.model.decoder-layers", 3),
-    *("--icl.steps", 4000, "--icl.examples", 16_384, "--icl.learning-rate", 0.004),
-]
 
 
 def headline(arguments: list[str]) -> None:
@@ -76,8 +70,7 @@ def headline(arguments: list[str]) -> None:
     measure_command("make", "-C", ROOT, "install")
     cost = measure_command("make", "-C", ROOT, "run")
     record("gscan", ({"cost": cost} if is_whole else {}) | read(MAIN / "results.json"))
-    shutil.rmtree(BUNDLE, ignore_errors=True)
-    shutil.copytree(MAIN / "model", BUNDLE, ignore=shutil.ignore_patterns("started_with.json"))
+    _commit_bundle(MAIN, BUNDLE)
 
 
 def seeds(arguments: list[str]) -> None:
@@ -218,11 +211,10 @@ def compare(arguments: list[str]) -> None:
             _record_run(f"compared/{name}/seed-{seed}")
 
 
-def paper_architecture(arguments: list[str]) -> None:
-    """The in-context model of Figure 2, with and without its permuter. The two take an hour together."""
-    for name in arguments or PERMUTERS:
-        options = [*ON_MAIN_DATA, *RUNS.glob("paper-architecture/*"), *HALF_AN_HOUR, "--no-teach"]
-        _run(f"paper-architecture/{name}", *options, "--system", name, "--limit", 300)
+def paper_small(arguments: list[str]) -> None:
+    """The paper's own system. Its bundle becomes checkpoints/gscan-paper, and claims.py builds on it."""
+    _run("paper-small", "--preset", "paper-small")
+    _commit_bundle(RUNS / "paper-small", BUNDLE.with_name("gscan-paper"))
 
 
 def analyses(arguments: list[str]) -> None:
@@ -299,6 +291,11 @@ def _run(name: str, *options: object) -> None:
     _record_run(name, **({"cost": cost} if is_whole else {}))
 
 
+def _commit_bundle(run: Path, checkpoint: Path) -> None:
+    shutil.rmtree(checkpoint, ignore_errors=True)
+    shutil.copytree(run / "model", checkpoint, ignore=shutil.ignore_patterns("started_with.json"))
+
+
 def _record_run(name: str, **more: object) -> None:
     results = read(RUNS / name / "results.json")
     del results["learning_curves"]  # half of the file; the headline run keeps its own
@@ -326,7 +323,7 @@ _IN_ORDER = (
     veto,
     remedies,
     compare,
-    paper_architecture,
+    paper_small,
     analyses,
     kitchen,
 )

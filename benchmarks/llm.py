@@ -1,7 +1,6 @@
 """Fine-tune SmolLM2-135M-Instruct on gSCAN, with and without DemoGen's supports, on one thread of a CPU.
 
-python benchmarks/llm.py prompts  # what each prompt setting costs and offers, on dev data
-python benchmarks/llm.py demogen  # train with supports, and score before and after
+python benchmarks/llm.py demogen  # train with supports, and score
 python benchmarks/llm.py none     # the same without supports
 python benchmarks/llm.py speed    # tokens a second, beside a plain peft loop
 
@@ -13,30 +12,31 @@ import json
 import os
 import sys
 from pathlib import Path
-from statistics import fmean
 
 from measure import ROOT, measure, measure_command, read, record
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Tokens are the cost: no system text, no preamble, and one token for each action.
-BRIEF = [
-    "--prompt.system",
-    "",
-    "--prompt.preamble",
-    "",
-    "--prompt.rename",
-    "turn left=left",
-    "turn right=right",
-]
+# Tokens are the cost: no template, preamble or labels, one token for each action, and repeats counted.
+BRIEF = ["--prompt.no-chat", "--prompt.preamble", "", "--prompt.layout", "lines", "--prompt.repeats"]
+BRIEF += ["--prompt.rename", "turn left=left", "turn right=right"]
 # As in the paper's Figure 9, a gSCAN prompt has either the state or the supports.
 PROMPTS = {
-    "demogen": ["--prompt.supports", "4", "--prompt.state", "none"],
+    "demogen": ["--prompt.supports", "3", "--prompt.state", "none"],
     "none": ["--prompt.supports", "0", "--prompt.state", "short"],
 }
-TRAINING = ["--steps", "360", "--batch-size", "4", "--learning-rate", "0.001", "--warmup-steps", "8"]
-TRAINING += ["--checkpoint-every", "120", "--dev-examples", "16"]
-SCORING = ["--splits", "test_a", "test_h", "--limit", "100"]
-SCORING += ["--batch-size", "16", "--max-output-tokens", "112"]
+TRAINING = ["--steps", "600", "--batch-size", "4", "--learning-rate", "0.001", "--warmup-steps", "8"]
+TRAINING += ["--checkpoint-every", "100", "--dev-examples", "24"]
+SCORING = [
+    "--splits",
+    "test_a",
+    "test_h",
+    "--limit",
+    "300",
+    "--batch-size",
+    "64",
+    "--max-output-tokens",
+    "40",
+]
 # glibc otherwise hands every large tensor back to the kernel, and pays to have it zeroed again.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_THRESHOLD_": "1000000000"}
 
@@ -44,43 +44,29 @@ ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_THRESHOLD_": "
 def support_set(work: Path) -> Path:
     """Both runs read this one, so they train on the same queries and are scored on the same."""
     if not (work / "supports" / "demogen.json").exists():
-        measure("data", "build", "gscan", "--fraction", "0.05", "--out", work / "gscan")
-        options = ["--model", ROOT / "checkpoints" / "gscan", "--limit", "1000", "--out", work / "supports"]
+        measure("data", "build", "gscan", "--fraction", "0.05", "--seed", "21", "--out", work / "gscan")
+        options = ["--model", ROOT / "checkpoints" / "gscan", "--limit", "2400", "--out", work / "supports"]
+        options += ["--supports.count", "3"]
         splits = ["--splits", "train", "dev", "test_a", "test_h"]
         measure("supports", "demogen", "--data", work / "gscan", *options, *splits)
     return work / "supports"
 
 
-def prompts(work: Path) -> None:
-    from demogen.datasets_scripts.storage import open_dataset
-    from demogen.llm_eval.examples import make_example, survey_answers
-    from demogen.llm_eval.language_model import open_language_model
-    from demogen.llm_eval.settings import PromptSettings
-
-    data, base, rows = open_dataset(support_set(work)), open_language_model(MODEL), []
-    chat, answers = base.chat(""), survey_answers(data)
-    for state, supports in [("full", 8), ("short", 4), ("short", 0), ("none", 3), ("none", 4), ("none", 6)]:
-        settings = PromptSettings(supports=supports, state=state, preamble="", rename=tuple(BRIEF[-2:]))
-        prompter = answers.make_prompter(settings, chat, base.context)
-        pairs = list(prompter.prompts(data, "dev", range(data.sizes["dev"])))
-        tokens = fmean(len(make_example(prompt, row["actions"], chat).tokens) for prompt, row in pairs)
-        shown = sum(any(s["actions"] == row["actions"] for s in prompt.supports) for prompt, row in pairs)
-        rows.append({"state": state, "supports": supports, "tokens": round(tokens), "answer_is_shown": shown})
-    record("llm/prompts", {"dev_examples": data.sizes["dev"], "settings": rows})
-
-
-def run(name: str, work: Path) -> None:
+def run(name: str, work: Path, more: list[str]) -> None:
+    """`more` are further options of the training."""
     data, folder = support_set(work), work / name
     if folder.exists():
         sys.exit(f"{folder} exists, and a resumed run's cost would be too low; delete it")
     common = ["--model", MODEL, "--data", data, *BRIEF, *PROMPTS[name]]
-    cost = {"train": measure("llm", "train", *common, *TRAINING, "--out", folder / "adapter")}
-    for when, adapter in (("after", ["--adapter", folder / "adapter"]), ("before", [])):
-        cost[when] = measure("llm", "evaluate", *common, *SCORING, *adapter, "--out", folder / when)
-        results = read(folder / when / "results.json")
-        record(f"llm/{name}-{when}", results | {"copying": copying(folder / when, list(results["splits"]))})
-    counts = read(folder / "adapter" / "demogen_llm.json")["counts"]
-    record(f"llm/{name}-cost", {"environment": ALLOCATOR, "cost": cost, "counts": counts})
+    adapter, scores = folder / "adapter", folder / "scores"
+    training = [*TRAINING, *["--prompt.permute-actions"] * (name == "demogen"), *more]
+    cost = {
+        "train": measure("llm", "train", *common, *training, "--out", adapter),
+        "evaluate": measure("llm", "evaluate", *common, *SCORING, "--adapter", adapter, "--out", scores),
+    }
+    results = read(scores / "results.json")
+    results |= {"copying": copying(scores, list(results["splits"])), "environment": ALLOCATOR, "cost": cost}
+    record(f"llm/{name}", results | {"counts": read(adapter / "demogen_llm.json")["counts"]})
 
 
 def copying(folder: Path, splits: list[str]) -> dict[str, dict[str, object]]:
@@ -106,13 +92,11 @@ def copying(folder: Path, splits: list[str]) -> dict[str, dict[str, object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["prompts", *PROMPTS, "speed"])
+    parser.add_argument("part", choices=[*PROMPTS, "speed"])
     parser.add_argument("--work", type=Path, default=ROOT / "runs" / "llm")
-    options = parser.parse_args()
+    options, more = parser.parse_known_args()
     os.environ.update(ALLOCATOR, OMP_NUM_THREADS="1")
-    if options.part == "prompts":
-        prompts(options.work)
-    elif options.part == "speed":
+    if options.part == "speed":
         # In a child, since the allocator reads its settings when a process starts.
         figures = options.work / "speed.json"
         measure_command(
@@ -120,7 +104,7 @@ def main() -> None:
         )
         record("llm/speed", {"environment": ALLOCATOR, **read(figures)})
     else:
-        run(options.part, options.work)
+        run(options.part, options.work, more)
 
 
 if __name__ == "__main__":

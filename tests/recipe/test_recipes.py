@@ -11,7 +11,7 @@ from demogen.datasets_scripts.storage import finish_dataset, open_dataset, write
 from demogen.recipe import recipes
 from demogen.recipe.changes import by_name
 from demogen.recipe.facts import Facts
-from demogen.recipe.presets import PAPER_PRESETS
+from demogen.recipe.presets import PAPER_PRESETS, PRESETS
 from demogen.recipe.recipes import build_settings, released_recipe
 from modeling_demogen import InputError
 from tests.helpers import BRIEF, demogen

@@ -1,0 +1,148 @@
+"""The paper's claims, each tested by one change to the last stage of a finished `paper-small` run.
+
+python benchmarks/claims.py no-permuter [--seed N] [--steps N]
+
+All share that run's data, bootstrap and generator, and are scored on its samples of Splits A and H.
+"""
+
+import argparse
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import torch
+from measure import ROOT, record
+
+from demogen.datasets_scripts.storage import (
+    MANIFEST,
+    StoredDataset,
+    finish_dataset,
+    open_dataset,
+    write_shard,
+)
+from demogen.datasets_scripts.storage.sampling import sample_episodes
+from demogen.datasets_scripts.strategies import Resources
+from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
+from demogen.datasets_scripts.strategies.support_sets import write_support_set
+from demogen.recipe.plans import settings_so_far
+from demogen.train.bootstrap import train_bootstrap
+from demogen.train.icl import train_icl
+from demogen.train.loop import Stage
+from demogen.train.settings import Runtime
+from modeling_demogen import BootstrapModel, DemoGenProcessor, GeneratorModel
+from modeling_demogen.supports import compose, fit_context
+
+RUN = ROOT / "runs" / "paper-small"
+WORK = ROOT / "runs" / "claims"
+SCORED = ("test_a", "test_h")
+CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
+STRATEGIES = {"no-ranking": "demogen-unfiltered", "covr": "covr"}
+FINE_TUNING = {"steps": 1500, "learning_rate": 0.001, "review_steps": 0, "examples": 72_000}
+
+
+def support_sets(strategy: str, resources: Resources, queries: int, scored: int) -> list[StoredDataset]:
+    """One for training, and one with the queries to score."""
+    tests = write_support_set(strategy, resources, dict.fromkeys(SCORED, scored), WORK / f"{strategy}-tests")
+    if strategy == "demogen":
+        return [open_dataset(RUN / "supports"), tests]
+    limits = {"train": queries, "dev": 512}
+    return [write_support_set(strategy, resources, limits, WORK / f"{strategy}-{queries}"), tests]
+
+
+def without_gold(supports: StoredDataset, out: Path) -> StoredDataset:
+    """The gold filter, with no lower-ranked support in place of one that it drops."""
+    if not (out / MANIFEST).exists():
+        for split in supports.sizes:
+            for index, table in enumerate(supports.tables(split)):
+                rows = table.select(["actions", "supports"]).to_pylist()
+                kept = [[one for one in row["supports"] if one["actions"] != row["actions"]] for row in rows]
+                place = table.column_names.index("supports")
+                field = table.field(place)
+                write_shard(out, split, index, table.set_column(place, field, pa.array(kept, field.type)))
+        about = supports.about | {"leaks": ["gold filter"]}
+        finish_dataset(out, name=supports.name, world=supports.world, about=about, splits=[*supports.sizes])
+    return open_dataset(out)
+
+
+def exact_match(
+    model: Any, tests: StoredDataset, split: str, processor: DemoGenProcessor
+) -> dict[str, float]:
+    has_supports = not isinstance(model, BootstrapModel)
+    episodes = sample_episodes(tests, split, None, 0, processor.encode, ["supports"] * has_supports)
+    queries = [replace(episode, target=None) for episode in episodes]
+    answers = compose(
+        model, [fit_context(query, model.config) if has_supports else query for query in queries], None
+    )
+    correct = sum(
+        processor.decode_actions(answer.tokens) == processor.decode_actions(episode.target)
+        and answer.tokens[-1] == episode.target[-1]
+        for answer, episode in zip(answers, episodes, strict=True)
+    )
+    return {"exact_match": correct / len(episodes), "correct": correct, "examples": len(episodes)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("claim", choices=CLAIMS)
+    parser.add_argument("--seed", type=int, help="of the last stage; the default is the run's")
+    parser.add_argument("--steps", type=int, help="of the in-context model; the default is the run's")
+    parser.add_argument("--queries", type=int, help="to train it on; the default is the run's")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    claim, settings, data = options.claim, settings_so_far(RUN), open_dataset(RUN / "data")
+    seed = settings.seed if options.seed is None else options.seed
+    icl = replace(
+        settings.icl,
+        steps=options.steps or settings.icl.steps,
+        examples=options.queries or settings.icl.examples,
+    )
+    processor, bootstrap = (
+        kind.from_pretrained(RUN / "bootstrap") for kind in (DemoGenProcessor, BootstrapModel)
+    )
+    generator = GeneratorModel.from_pretrained(RUN / "generator")
+    resources = Resources(
+        data,
+        processor,
+        generator,
+        bootstrap,
+        settings.supports,
+        settings.seed,
+        settings.retrieval,
+        WORK / "index",
+    )
+    supports, tests = support_sets(STRATEGIES.get(claim, "demogen"), resources, icl.examples, settings.limit)
+    if claim == "no-permuter":
+        icl = replace(icl, permute_actions=False)
+    elif claim == "covr":
+        icl = replace(icl, model=replace(icl.model, support_states=True))
+    elif claim == "gold-filter":
+        supports, tests = (
+            without_gold(one, WORK / f"gold-filter-{one.folder.name}") for one in (supports, tests)
+        )
+    elif claim == "target-first":  # which only the in-context model can see: the other two ignore the order
+        supports, tests, processor = (
+            with_target_first(supports),
+            with_target_first(tests),
+            keeping_order(processor),
+        )
+
+    training = replace(settings.bootstrap, **FINE_TUNING) if claim == "ft" else icl
+    name = f"{claim}-{training.steps}-seed-{seed}"
+    (folder := WORK / name).mkdir(parents=True, exist_ok=True)
+    start = time.perf_counter()
+    if claim == "ft":
+        stage = Stage(claim, folder, seed, Runtime(), lambda new: new.load_state_dict(bootstrap.state_dict()))
+        model, curve = train_bootstrap(data, processor, training, stage, supports)
+    else:
+        model, curve = train_icl(supports, processor, icl, Stage(claim, folder, seed, Runtime()), False)
+    figures = {"claim": claim, "seed": seed, "seconds": round(time.perf_counter() - start)}
+    figures["leaks"] = [claim.replace("-", " ")] * (claim in ("gold-filter", "target-first"))
+    figures["splits"] = {split: exact_match(model, tests, split, processor) for split in SCORED}
+    figures |= {"settings": asdict(training), "dev_curve": [point for point in curve if "dev_loss" in point]}
+    record(f"claims/{name}", figures)
+
+
+if __name__ == "__main__":
+    main()
