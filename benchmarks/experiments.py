@@ -52,14 +52,11 @@ STRATEGIES = [
     *("demogen", "demogen-unfiltered", "heuristic", "heuristic-no-exclusions"),
     *("random", "other-states", "covr", "gandr"),
 ]
-BASELINES = ["tf", "ft"]
 ABLATIONS = ["no-draft", "no-veto", "no-copying", "no-counting", "no-reader", "no-lexicon", "no-moving-frame"]
-LEAKS = {"gold-filter": ["--supports.gold-filter"], "target-first": ["--target-first"]}
 COMPARED = {
     **{name: ["--strategy", name] for name in STRATEGIES},
     "demogen": ["--system", "veto"],
-    **{name: ["--system", name] for name in [*BASELINES, *ABLATIONS, "sees-query"]},
-    **{name: ["--system", "veto", *flags] for name, flags in LEAKS.items()},
+    **{name: ["--system", name] for name in [*ABLATIONS, "sees-query"]},
 }
 SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 100, "--no-teach"]
 
@@ -200,11 +197,11 @@ def remedies(arguments: list[str]) -> None:
 
 
 def compare(arguments: list[str]) -> None:
-    """Strategies, baselines, ablations and leaks on one short budget. The arguments are names and seeds."""
+    """Strategies and ablations on one short budget. The arguments are names and seeds."""
     runs = RUNS / "compared"
     chosen = [argument for argument in arguments if argument.isdigit()] or [SEED, SEED + 1, SEED + 2]
     for name in [argument for argument in arguments if not argument.isdigit()] or COMPARED:
-        reused = [*ON_MAIN_DATA, *runs.glob("demogen"), *runs.glob("tf")]
+        reused = [*ON_MAIN_DATA, *runs.glob("demogen")]
         shared = ["--seeds", *chosen, "--support-seed", SEED]
         measure("run", *reused, *shared, *SHORT, *COMPARED[name], "--out", runs / name)
         for seed in chosen:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from experiments import ABLATIONS, BASELINES, BENCHMARKS, COMBINATIONS, LEAKS, PERMUTERS, REMEDIES, STRATEGIES
+from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, REMEDIES, STRATEGIES
 from measure import ROOT, read
 
 from demogen.analyses.support_quality import CRITERIA
@@ -301,7 +301,7 @@ def compared(name: str) -> Row:
     runs = several(f"compared/{name}/*")
     if not runs:
         return [f"`{name}`", *[""] * len(A_TO_H), "not run"]
-    label = f"`{name}`" + " (oracle)" * runs[0]["oracle"] + " (leak)" * bool(runs[0]["leaks"])
+    label = f"`{name}`" + " (oracle)" * runs[0]["oracle"]
     return [
         label,
         *(f"{mean:.2f}" for mean in means(runs, A_TO_H)),
@@ -312,14 +312,14 @@ def compared(name: str) -> Row:
 @table
 def strategies() -> list[Row]:
     rows: list[Row] = [COMPARED_HEAD]
-    for name in [*STRATEGIES, *BASELINES]:
+    for name in STRATEGIES:
         rows += [compared(name), ["*the paper's*", *papers("gscan", name, A_TO_H), ""]]
     return rows
 
 
 @table
 def ablations() -> list[Row]:
-    return [COMPARED_HEAD, *map(compared, ["demogen", *ABLATIONS, "sees-query", *LEAKS])]
+    return [COMPARED_HEAD, *map(compared, ["demogen", *ABLATIONS, "sees-query"])]
 
 
 @table

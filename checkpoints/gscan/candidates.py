@@ -15,12 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .configuration_demogen import SupportSettings
 from .episodes import (
     END,
     IGNORED_LABEL,
     NO_TOKENS,
+    PAD,
     PAIRS_AT_ONCE,
     SHORT_EPISODE,
     Episode,
@@ -32,10 +34,12 @@ from .frame import without_agent
 from .modeling_parts import BootstrapModel, GeneratorModel
 from .modeling_reader import CLOSE, SAME
 from .records import InputError
+from .seq2seq import Seq2SeqModel
 
 Words = tuple[int, ...]
 
 ROWS_AT_ONCE = 4096
+GPU_FACTOR = 4
 # Scores are rounded before they are compared, because their last digits vary with the shape of the batch.
 DECIMALS = 2
 
@@ -49,6 +53,11 @@ def query_random(query: Episode, seed: int) -> np.random.Generator:
     """Random numbers that depend on the query and the seed, and on nothing else."""
     content = repr((seed, query.words.tolist(), query.entities.tolist())).encode()
     return np.random.default_rng(int.from_bytes(hashlib.sha256(content).digest()[:16]))
+
+
+def batch_limit(model: Seq2SeqModel, on_cpu: int) -> int:
+    """Rows in one batch. A CPU is fastest on what fits in its cache, and a GPU on far more."""
+    return on_cpu if model.device.type == "cpu" else on_cpu * GPU_FACTOR
 
 
 def closed(words: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -69,7 +78,7 @@ def rank_candidates(
     Unless `ranked`, there is no selection: all come in the order drawn, with a score of 0 (DG-NF).
     """
     candidates = []
-    size = max(1, rows_at_once(queries, ROWS_AT_ONCE) // settings.samples)
+    size = max(1, rows_at_once(queries, batch_limit(generator, ROWS_AT_ONCE)) // settings.samples)
     for start in range(0, len(queries), size):
         part = queries[start : start + size]
         sampled = sample_instructions(generator, part, settings, seed, spared)
@@ -102,41 +111,70 @@ def sample_instructions(
 
     `spared` are the ids of words that are never deleted.
     """
-    corrupted: list[Episode] = []
-    rows, draws = [], []
-    for query in queries:
+    inputs = collate([Episode(closed(query.words), query.entities) for query in queries], generator.device)
+    words, entities = inputs["input_ids"], inputs["entities"]
+    kept, owners, rows, draws = [], list[int](), [], []
+    for number, query in enumerate(queries):
         random = query_random(query, seed)
         masks, mask_of_sample = _corruptions(query, settings, generator.config.hides_entities, random)
         if spared:
             masks[:, : len(query.words)] |= np.isin(query.words, spared)
-            masks, merged = np.unique(masks, axis=0, return_inverse=True)
+            masks, merged = _distinct_masks(masks)
             mask_of_sample = merged[mask_of_sample]
         drawn = random.random((settings.samples, generator.config.max_output_tokens), dtype=np.float32)
         # Samples past the limit repeat earlier ones, which `decode` computes once.
         turns = np.arange(settings.samples) % (_most_candidates(query, settings) or settings.samples)
-        rows.append(mask_of_sample[turns] + len(corrupted))
+        rows.append(mask_of_sample[turns] + len(owners))
         draws.append(drawn[turns])
-        words = len(query.words)
-        corrupted += [
-            Episode(closed(query.words[kept[:words]]), query.entities[kept[words:]]) for kept in masks
-        ]
+        owners += [number] * len(masks)
+        kept.append(np.zeros((len(masks), words.shape[1] + entities.shape[1]), bool))
+        places = [*range(len(query.words)), *range(words.shape[1], words.shape[1] + len(query.entities))]
+        kept[-1][:, places] = masks
 
-    outputs = generator.decode(
-        generator.encoder(**collate(corrupted, generator.device)),
-        torch.from_numpy(np.concatenate(rows)).to(generator.device),
-        torch.from_numpy(np.concatenate(draws)).to(generator.device),
-        settings.temperature,
+    def on_device(arrays: list[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.concatenate(arrays)).to(generator.device)
+
+    kept_words, kept_entities = on_device(kept).split([words.shape[1], entities.shape[1]], 1)
+    survivors = without_deleted(words[owners], kept_words)
+    memory = generator.encoder(
+        survivors[:, : int((survivors != PAD).sum(1).max())], entities[owners] * kept_entities[..., None]
     )
+    outputs = generator.decode(memory, on_device(rows), on_device(draws), settings.temperature)
     sampled = []
-    for query, samples in zip(queries, outputs.unflatten(0, (len(queries), -1)).tolist(), strict=True):
-        distinct = dict.fromkeys(tuple(tokens[: tokens.index(END)]) for tokens in samples if END in tokens)
+    for query, distinct in zip(queries, _distinct_samples(outputs.cpu().numpy(), len(queries)), strict=True):
         own = tuple(query.words.tolist())
         if settings.single_edits:
-            distinct = dict.fromkeys(edited for words in distinct for edited in single_edits(own, words))
+            distinct = [*dict.fromkeys(edited for found in distinct for edited in single_edits(own, found))]
         sampled.append(
-            [words for words in distinct if words not in ((), own)][: _most_candidates(query, settings)]
+            [found for found in distinct if found not in ((), own)][: _most_candidates(query, settings)]
         )
     return sampled
+
+
+def without_deleted(words: Tensor, kept: Tensor) -> Tensor:
+    """Closed instructions (B, W), with only the `kept` words. No trace shows where the others stood."""
+    kept = (kept & (words != PAD)) | (words == END)
+    return (words * kept).gather(1, (~kept).argsort(dim=1, stable=True))
+
+
+def _as_scalars(rows: np.ndarray) -> np.ndarray:
+    """Each row's bytes as one value. `np.unique` is many times faster on these than along an axis."""
+    return np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
+
+
+def _distinct_masks(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    _, firsts, numbers = np.unique(_as_scalars(masks), return_index=True, return_inverse=True)
+    return masks[firsts], numbers
+
+
+def _distinct_samples(outputs: np.ndarray, queries: int) -> list[list[Words]]:
+    """From (queries x samples, T) tokens, each query's distinct samples that ended, in the order drawn."""
+    owned = np.column_stack([np.arange(queries).repeat(len(outputs) // queries), outputs])
+    owned = owned[(outputs == END).any(1)]
+    found: list[list[Words]] = [[] for _ in range(queries)]
+    for query, *tokens in owned[np.sort(np.unique(_as_scalars(owned), return_index=True)[1])].tolist():
+        found[query].append(tuple(tokens[: tokens.index(END)]))
+    return found
 
 
 @lru_cache(maxsize=1 << 16)
@@ -157,7 +195,7 @@ def _corruptions(
     if settings.corruption == "random":
         kept = random.random((settings.samples, size)) >= settings.deletion_rate
         kept[:, words:] |= not hides_entities
-        return np.unique(kept, axis=0, return_inverse=True)
+        return _distinct_masks(kept)
 
     # Spans take turns, so that no word goes unvaried by chance.
     spans = [(i, i + n) for n in range(1, settings.max_span + 1) for i in range(words - n + 1)]

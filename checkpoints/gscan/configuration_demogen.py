@@ -92,6 +92,8 @@ class BootstrapSettings(LayerSettings):
     """Reader: the width of an entity's state."""
     latents: int = bounded(32, 1)
     """Perceiver: the number of latents."""
+    factored_runs: bool = False
+    """Plain models: read and predict an action token as a symbol and a length, with a table for each."""
 
 
 @dataclass(kw_only=True)
@@ -113,6 +115,11 @@ class InContextSettings(LayerSettings):
     """Fast model: know a support by the words that it changes, or by the change in the reader's manner."""
     counting: bool = True
     """Fast model: compare the running total of each symbol with the supports' totals."""
+    factored_runs: bool = False
+    """Paper's model: read and predict an action token as a symbol and a length, with a table for each."""
+    positions: Literal["sequence", "parts"] = "sequence"
+    """Paper's model: count positions along the whole sequence; or within each state, instruction and answer,
+    with half of the heads kept to a token's own demonstration and the query."""
 
 
 @dataclass(kw_only=True)
@@ -168,17 +175,21 @@ class RetrievalSettings:
 
 
 FORMAT_VERSION = 1
+# These follow or count the actions in their tokens, which a loop would hide.
+COUNTING_ARCHITECTURES = ("fast", "reader", "composer")
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 class VersionedConfig(PreTrainedConfig):
+    newest_format = FORMAT_VERSION
+
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
+        if self.format_version > self.newest_format:
             raise InputError(
                 f"the model has format version {self.format_version}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade demogen"
+                f"{self.newest_format}; upgrade demogen"
             )
         super().__post_init__(**kwargs)
 
@@ -190,6 +201,7 @@ class Seq2SeqConfig(VersionedConfig):
         word_vocab_size: Words, with the three special tokens.
         action_symbols: Distinct action symbols.
         max_run: Longest run of one symbol that a single action token stands for.
+        max_loop: Most runs that a single action token can repeat.
         attribute_kinds: For each column of `entities`: "named", "number", "row" or "column".
         attribute_sizes: For each column of `entities`, how many values it has.
         patch_values: In a model of pictures, the pixel values that follow those columns.
@@ -197,10 +209,12 @@ class Seq2SeqConfig(VersionedConfig):
     """
 
     attribute_map = {"num_hidden_layers": "decoder_layers"}
+    newest_format = 2  # with loops, factored runs or positions in parts, which an older release would ignore
 
     word_vocab_size: int = FIRST_ID + 1
     action_symbols: int = 1
     max_run: int = 1
+    max_loop: int = 1
     attribute_kinds: list[str] = field(default_factory=list)
     attribute_sizes: list[int] = field(default_factory=list)
     patch_values: int = 0
@@ -214,11 +228,29 @@ class Seq2SeqConfig(VersionedConfig):
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
         check_settings(self)
+        architecture = getattr(self, "architecture", None)
+        if self.max_loop > 1 and architecture in COUNTING_ARCHITECTURES:
+            raise InputError(f"max_loop is {self.max_loop}, but the architecture {architecture} needs 1")
+        if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts:
+            self.format_version = self.newest_format
+
+    @property
+    def has_factored_runs(self) -> bool:
+        return getattr(self, "factored_runs", False)
+
+    @property
+    def counts_in_parts(self) -> bool:
+        return getattr(self, "positions", None) == "parts"
+
+    @property
+    def run_symbols(self) -> int:
+        """What an action token can be a run of: the action symbols, and then the loop symbols."""
+        return self.action_symbols + self.max_loop - 1
 
     @property
     def vocab_size(self) -> int:
         """Tokens that the decoder chooses from."""
-        return FIRST_ID + self.action_symbols * self.max_run
+        return FIRST_ID + self.run_symbols * self.max_run
 
     @property
     def is_rotary(self) -> bool:
@@ -312,6 +344,7 @@ class DemoGenConfig(VersionedConfig):
     model_type = "demogen"
     rules_format = 2  # of a bundle with rules, which a release that would ignore them must refuse
     composer_format = 3
+    newest_format = 3
 
     generator_config: dict[str, Any] | None = None
     bootstrap_config: dict[str, Any] = field(default_factory=dict)
@@ -325,10 +358,8 @@ class DemoGenConfig(VersionedConfig):
     calibration: dict[str, list[float]] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
-        # The base class knows only the formats that all configs share.
-        stored = self.format_version
-        self.format_version = FORMAT_VERSION if stored <= self.composer_format else stored
         super().__post_init__(**kwargs)
-        self.format_version = max(stored, self.rules_format) if self.rules else stored
+        if self.rules:
+            self.format_version = max(self.format_version, self.rules_format)
         if (self.icl_config or {}).get("architecture") == "composer":
             self.format_version = self.composer_format

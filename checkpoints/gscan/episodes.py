@@ -1,6 +1,7 @@
 """Token ids, records as arrays of them, and batches as the models' keyword arguments.
 
-An action token stands for a run: one symbol, repeated up to `max_run` times.
+An action token stands for a run: one symbol, repeated up to `max_run` times. With loops, it can also stand
+for the runs before it, repeated.
 """
 
 from collections.abc import Iterable, Sequence
@@ -38,6 +39,37 @@ def from_run_tokens(tokens: Iterable[int], max_run: int) -> list[int]:
             symbol, repeats = divmod(token - FIRST_ID, max_run)
             symbols += [FIRST_ID + symbol] * (repeats + 1)
     return symbols
+
+
+def fold_loops(symbols: Sequence[int], first_loop: int, max_loop: int) -> list[int]:
+    """Write a repeated stretch of 2 to `max_loop` runs once, followed by a run of a loop symbol.
+
+    Symbol `first_loop` repeats two runs, the next one three, and so on. The length of its run is how often
+    the stretch occurs. A stretch begins with its longest run, so that what follows a loop cannot rotate it.
+    """
+    runs = [(symbol, sum(1 for _ in run)) for symbol, run in groupby(symbols)]
+    backwards, end = [], len(runs)
+    while end:
+        period, times = 1, 1
+        for size in range(2, min(max_loop, end // 2) + 1):
+            stretch, count = runs[end - size : end], 1
+            while runs[max(0, end - (count + 1) * size) : end - count * size] == stretch:
+                count += 1
+            saves_more = (count - 1) * size > (times - 1) * period
+            if saves_more and stretch[0][1] == max(length for _, length in stretch):
+                period, times = size, count
+        backwards += [(first_loop + period - 2, times)] * (times > 1) + runs[end - period : end][::-1]
+        end -= period * times
+    return [symbol for symbol, length in reversed(backwards) for _ in range(length)]
+
+
+def unfold_loops(symbols: Iterable[int], first_loop: int) -> list[int]:
+    """Undo `fold_loops`. A model may write any symbols, and a loop with too few runs repeats those it has."""
+    runs: list[list[int]] = []
+    for symbol, group in groupby(symbols):
+        run = list(group)
+        runs += [run] if symbol < first_loop else runs[first_loop - symbol - 2 :] * (len(run) - 1)
+    return [symbol for run in runs for symbol in run]
 
 
 class Runs(NamedTuple):

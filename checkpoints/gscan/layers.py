@@ -29,6 +29,7 @@ from .records import InputError
 
 # Finite, so that a row with nothing to attend to gives no NaN, and within the range of float16.
 MASKED = -1e4
+FUSED_FROM = 64  # tokens. On a CPU the fused kernel's cost for each head outweighs shorter sequences.
 
 
 @dataclass
@@ -68,7 +69,7 @@ class Layer(GradientCheckpointingLayer):
 
 ENCODER_INPUTS = (
     *("input_ids", "entities", "support_input_ids", "support_action_ids", "support_entities"),
-    *("mirror_first_view", "labels", "training_labels"),
+    *("mirror_first_view", "labels", "training_labels", "context_length"),
 )
 
 
@@ -174,9 +175,12 @@ def rotate(heads: Tensor, start: int) -> Tensor:
     return torch.cat([first * cosine - second * sine, first * sine + second * cosine], -1)
 
 
-def squeeze_order(mask: Tensor) -> Tensor:
-    """(B, K) to the indices (B, K') that move each row's tokens to its front and drop common padding."""
-    return (~mask).argsort(dim=1, stable=True)[:, : int(mask.sum(1).max())]
+def squeeze_order(mask: Tensor, longest: int | None = None) -> Tensor:
+    """(B, K) to the indices (B, K') that move each row's tokens to its front and drop common padding.
+
+    A caller who knows that no row has more than `longest` tokens spares the device a report.
+    """
+    return (~mask).argsort(dim=1, stable=True)[:, : longest or int(mask.sum(1).max())]
 
 
 def gather_rows(table: Tensor, indices: Tensor) -> Tensor:
@@ -301,8 +305,8 @@ class Attention(nn.Module):
         queries = self.split_heads(self.query(hidden))
         if self.is_rotary:
             queries, keys = rotate(queries, keys.shape[2] - queries.shape[2]), rotate(keys, 0)
-        # On a CPU the fused kernel's cost for each head outweighs sequences as short as these.
-        kernel = self.config._attn_implementation or ("eager" if hidden.is_cpu else "sdpa")
+        is_short = hidden.is_cpu and hidden.shape[1] < FUSED_FROM
+        kernel = self.config._attn_implementation or ("eager" if is_short else "sdpa")
         if pairs is None and kernel == "sdpa":
             if self.listeners:
                 with torch.no_grad():  # or the graph would differ from the one that checkpointing recomputes
@@ -410,7 +414,12 @@ class EncoderStack(Stack):
     def forward(
         self, hidden: Tensor, mask: Tensor, pairs: Tensor | None = None, context: Tensor | None = None
     ) -> Tensor:
-        bias = mask_bias(mask)
+        return self.with_bias(hidden, mask_bias(mask), pairs, context)
+
+    def with_bias(
+        self, hidden: Tensor, bias: Tensor, pairs: Tensor | None = None, context: Tensor | None = None
+    ) -> Tensor:
+        """`bias` broadcasts to (B, H, Q, K)."""
         for _, layer in self.passes():
             hidden = layer(hidden, bias, pairs, context)
         return self.norm(hidden)

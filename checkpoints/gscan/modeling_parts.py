@@ -81,8 +81,9 @@ class InContextModel(Seq2SeqModel):
         else:
             super().__init__(config, SequenceEncoder(config), PlainDecoder(config))
             # The supports' actions and the answer share one embedding and one norm.
+            tables = ["symbols.weight", "lengths.weight"] if config.factored_runs else ["weight"]
             self._tied_weights_keys = {
-                "decoder.embedding.weight": "encoder.action_embedding.weight",
+                **{f"decoder.embedding.{table}": f"encoder.action_embedding.{table}" for table in tables},
                 "decoder.input_norm.0.weight": "encoder.input_norm.0.weight",
                 "decoder.input_norm.0.bias": "encoder.input_norm.0.bias",
             }

@@ -6,6 +6,7 @@ import json
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,8 +23,10 @@ from .episodes import (
     SPECIAL_TOKENS,
     Episode,
     collate,
+    fold_loops,
     from_run_tokens,
     to_run_tokens,
+    unfold_loops,
     with_words_deleted,
 )
 from .hub import SavedFiles, files_in, upload
@@ -40,6 +43,7 @@ class DemoGenProcessor(ProcessorMixin):
         state_schema: `StateSchema.to_dict()`.
         max_run: Longest run of one symbol that a single action token stands for.
         picture_schema: `PictureSchema.to_dict()`, where a record's `image` is read in place of its `state`.
+        max_loop: Most runs that a single action token can repeat. 1 gives no such tokens.
     """
 
     _auto_class = "AutoProcessor"
@@ -51,10 +55,11 @@ class DemoGenProcessor(ProcessorMixin):
         state_schema: dict[str, Any] | None = None,
         max_run: int = 1,
         picture_schema: dict[str, Any] | None = None,
+        max_loop: int = 1,
     ) -> None:
         super().__init__(tokenizer, action_tokenizer)
         self.state_schema = state_schema or StateSchema().to_dict()
-        self.max_run = max_run
+        self.max_run, self.max_loop = max_run, max_loop
         self.picture_schema = picture_schema
         self._pictures = None if picture_schema is None else PictureSchema(**picture_schema)
         self._schema = StateSchema.from_dict(self.state_schema)
@@ -82,11 +87,12 @@ class DemoGenProcessor(ProcessorMixin):
         symbols: Iterable[str],
         schema: StateSchema | PictureSchema,
         max_run: int = 1,
+        max_loop: int = 1,
     ) -> "DemoGenProcessor":
         tokenizers = _word_level(words, split=True), _word_level(symbols, split=False)
         if isinstance(schema, PictureSchema):
-            return cls(*tokenizers, None, max_run, schema.to_dict())
-        return cls(*tokenizers, schema.to_dict(), max_run)
+            return cls(*tokenizers, None, max_run, schema.to_dict(), max_loop)
+        return cls(*tokenizers, schema.to_dict(), max_run, None, max_loop)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> "DemoGenProcessor":
@@ -105,9 +111,8 @@ class DemoGenProcessor(ProcessorMixin):
             _with_special_tokens(Tokenizer.from_str(json.dumps(files.read(name))))
             for name in ("tokenizer.json", "action_tokenizer/tokenizer.json")
         )
-        return cls(
-            words, symbols, settings["state_schema"], settings["max_run"], settings.get("picture_schema")
-        )
+        later = {name: settings[name] for name in ("picture_schema", "max_loop") if name in settings}
+        return cls(words, symbols, settings["state_schema"], settings["max_run"], **later)
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Publish in one commit, and return its URL. A model in the repository, and its card, stay."""
@@ -133,6 +138,7 @@ class DemoGenProcessor(ProcessorMixin):
             "word_vocab_size": len(self._words),
             "action_symbols": len(self.symbols),
             "max_run": self.max_run,
+            "max_loop": self.max_loop,
             "attribute_kinds": [attribute.kind for attribute in self._schema.attributes],
             "attribute_sizes": [len(attribute.values) for attribute in self._schema.attributes],
         }
@@ -147,7 +153,8 @@ class DemoGenProcessor(ProcessorMixin):
     def fingerprint(self) -> str:
         """Equal for two processors that give every record the same ids."""
         schema = self.picture_schema or self.state_schema
-        content = json.dumps([self._words, self._symbols, schema, self.max_run], sort_keys=True)
+        loops = [self.max_loop] * (self.max_loop > 1)  # absent otherwise, as in stored fingerprints
+        content = json.dumps([self._words, self._symbols, schema, self.max_run, *loops], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     def __call__(self, records: Record | Sequence[Record], return_tensors: str = "pt") -> BatchFeature:
@@ -210,7 +217,7 @@ class DemoGenProcessor(ProcessorMixin):
         if odd := [action for action in actions if not isinstance(action, str)]:
             raise InputError(f"an action must be text, not {reprlib.repr(odd[0])}")
         symbols = _look_up(actions, self._symbol_ids, "action").tolist()
-        return np.array(to_run_tokens(symbols, self.max_run), dtype=np.int32)
+        return np.array(_spelled(tuple(symbols), len(self._symbols), self.max_run, self.max_loop), np.int32)
 
     def decode_words(self, tokens: Any) -> str:
         """The instruction in one row of the generator's output."""
@@ -219,7 +226,10 @@ class DemoGenProcessor(ProcessorMixin):
 
     def decode_actions(self, tokens: Any) -> list[str]:
         """The plain actions in one row of a bootstrap's or an in-context model's output."""
-        return [self._symbols[symbol] for symbol in from_run_tokens(map(int, tokens), self.max_run)]
+        symbols = from_run_tokens(map(int, tokens), self.max_run)
+        if self.max_loop > 1:
+            symbols = unfold_loops(symbols, len(self._symbols))
+        return [self._symbols[symbol] for symbol in symbols]
 
     def to_dict(self) -> dict[str, Any]:
         # The base class deep-copies every attribute before it picks those to save, look-up tables included.
@@ -270,6 +280,12 @@ class DemoGenCollator:
             return with_words_deleted(query, random, self.config.hides_entities)
         actions = record.get("actions")
         return query if actions is None else replace(query, target=self.processor.encode_actions(actions))
+
+
+@lru_cache(maxsize=1 << 13)
+def _spelled(symbols: tuple[int, ...], first_loop: int, max_run: int, max_loop: int) -> tuple[int, ...]:
+    """Remembered, because a data set repeats a few thousand answers."""
+    return tuple(to_run_tokens(fold_loops(symbols, first_loop, max_loop), max_run))
 
 
 def _look_up(tokens: Sequence[str], ids: dict[str, int], kind: str) -> np.ndarray:

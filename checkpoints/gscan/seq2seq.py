@@ -398,7 +398,10 @@ def entry_names(
 ) -> Names:
     """A name for each entry of each part that `indexed` knows. An entry that is given none has its number."""
     words_named = [*SPECIAL_TOKENS, *(words or range(FIRST_ID, config.word_vocab_size))]
-    actions: Sequence[Hashable] = symbols or range(config.action_symbols)
+    actions: Sequence[Hashable] = [
+        *(symbols or range(config.action_symbols)),
+        *(("loop", period) for period in range(2, config.max_loop + 1)),
+    ]
     runs = [*SPECIAL_TOKENS, *product(actions, range(config.max_run))]
     tokens: list[Any] = words_named if isinstance(config, GeneratorConfig) else runs
     extents = [config.attribute_sizes[column] for column in config.columns("row") + config.columns("column")]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .candidates import Candidate, rank_by_manner, rank_candidates
+from .candidates import Candidate, batch_limit, rank_by_manner, rank_candidates
 from .configuration_demogen import InContextConfig, SupportSettings
 from .episodes import END, Episode, collate, from_run_tokens, rows_at_once, split_off_long, to_run_tokens
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
@@ -41,7 +41,7 @@ def as_target(tokens: Sequence[int], max_run: int) -> np.ndarray:
 @torch.no_grad()
 def solve(model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None) -> list[list[int]]:
     """Each episode's greedy answer. It lacks the end token only if decoding gave up."""
-    answers, size = [], rows_at_once(episodes, EPISODES_AT_ONCE)
+    answers, size = [], rows_at_once(episodes, batch_limit(model, EPISODES_AT_ONCE))
     for start in range(0, len(episodes), size):
         memory = model.encoder(**collate(episodes[start : start + size], model.device))
         answers += [
@@ -99,12 +99,12 @@ def sample_supports(
     answers = iter(decoded)
 
     def solved(query: Episode, candidate: Candidate, answer: list[int]) -> Support:
-        record = {
-            "instruction": processor.decode_words(candidate.words),
-            "actions": processor.decode_actions(answer),
-            "score": candidate.score,
-        }
-        target = as_target(answer, processor.max_run)
+        actions = processor.decode_actions(answer)
+        record = {"instruction": processor.decode_words(candidate.words), "actions": actions}
+        record["score"] = candidate.score
+        # A model may fold loops otherwise than training does.
+        has_loops = processor.max_loop > 1
+        target = processor.encode_actions(actions) if has_loops else as_target(answer, processor.max_run)
         return Support(record, Episode(np.array(candidate.words, dtype=np.int32), query.entities, target))
 
     return [
@@ -140,14 +140,24 @@ class Answer(NamedTuple):
     is_draft: bool
 
 
+def _markers(config: InContextConfig) -> int:
+    return 0 if config.architecture == "paper" and config.counts_in_parts else MARKER_TOKENS
+
+
 def context_tokens(support: Episode, config: InContextConfig) -> int:
     entities = len(support.entities) * config.support_states
-    return MARKER_TOKENS + entities + len(support.words) + support.target_length
+    return _markers(config) + entities + len(support.words) + support.target_length
+
+
+def context_length(episode: Episode, config: InContextConfig) -> int:
+    """The tokens of the query and its supports."""
+    supports = sum(context_tokens(support, config) for support in episode.supports)
+    return _markers(config) + len(episode.words) + len(episode.entities) + supports
 
 
 def fit_context(episode: Episode, config: InContextConfig) -> Episode:
     """Drop whole supports from the end until the rest fit. The query and the target are never cut."""
-    room = config.max_context - MARKER_TOKENS - len(episode.words) - len(episode.entities)
+    room = config.max_context - _markers(config) - len(episode.words) - len(episode.entities)
     for kept, support in enumerate(episode.supports):
         room -= context_tokens(support, config)
         if room < 0:

@@ -63,12 +63,16 @@ def exact(tmp_path_factory):
 def commands(data, bundle, out):
     run = [*BRIEF, "--data", data, "--out", out / "run", "--bootstrap.optimizer", "adamw"]
     run += ["--system", "no-reader"]  # the reader draws noise for each pass, so its losses follow the split
+    packed = [*BRIEF[2:], "--preset", "paper-small", "--data", data, "--out", out / "packed"]
+    packed += ["--bootstrap.review-steps", 2, "--bootstrap.optimizer", "adamw"]
     scored = ["evaluate", bundle, "--data", data, "--splits", "test_d"]
     return [
         ["train", "bootstrap", *run],
         ["train", "generator", *run],
         ["train", "icl", *run],
         ["run", *run],
+        ["train", "bootstrap", *packed],
+        ["train", "generator", *packed],
         [
             "supports",
             "demogen",
@@ -137,6 +141,13 @@ def test_two_processes_with_accumulation_follow_the_schedule_and_losses_of_one(o
     ]
     # On average, since Adam can turn one weight's gradient of mere rounding into a whole step.
     assert (heads[0] - heads[1]).abs().mean() < 1e-5
+
+
+@pytest.mark.parametrize("stage", ["bootstrap", "generator"])
+def test_two_processes_train_on_packed_examples_as_one_does(one, two, stage):
+    alone, shared = (load_file(out / "packed" / stage / "model.safetensors") for out in (one, two[0]))
+    gaps = torch.cat([(alone[name] - shared[name]).flatten() for name in alone])
+    assert gaps.abs().mean() < 1e-5
 
 
 def test_two_processes_write_the_support_set_of_one(one, two):
