@@ -24,7 +24,7 @@ PROMPTS = {
     "demogen": ["--prompt.supports", "3", "--prompt.state", "none"],
     "none": ["--prompt.supports", "0", "--prompt.state", "short"],
 }
-TRAINING = ["--steps", "600", "--batch-size", "4", "--learning-rate", "0.001", "--warmup-steps", "8"]
+TRAINING = ["--steps", "900", "--batch-size", "4", "--learning-rate", "0.001", "--warmup-steps", "8"]
 TRAINING += ["--checkpoint-every", "100", "--dev-examples", "24"]
 SCORING = [
     "--splits",
