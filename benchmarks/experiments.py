@@ -98,16 +98,30 @@ def held_out(arguments: list[str]) -> None:
         _run(f"held-out/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
 
 
+def grids(arguments: list[str]) -> None:
+    """The rover of examples/, with new data for each seed, and gSCAN's length split."""
+    from held_out import hold_out_long
+
+    for name, seed in _chosen(arguments, ["rover", "length"]):
+        if name == "length":
+            data = hold_out_long(_benchmark("gscan"), RUNS / "data" / name)
+        else:
+            files = RUNS / "data" / f"{name}-files-{seed}"
+            measure_command(sys.executable, ROOT / "examples" / name / "make_data.py", files, "--seed", seed)
+            data = _imported(f"{name}-{seed}", files)
+        _run(f"grids/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 500)
+
+
 def scan(arguments: list[str]) -> None:
     """Six splits of SCAN, from the published files."""
     for name, seed in _chosen(arguments, SCAN):
-        data = _imported(f"scan-{name}", *_scan_files(name))
+        data = _imported(f"scan-{name}", *scan_files(name))
         _run(f"scan/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
 
 
 def renamed(arguments: list[str]) -> None:
     """SCAN's add jump, with a random new name for every word and action."""
-    texts = {path.stem: gzip.decompress(path.read_bytes()).decode() for path in _scan_files("add-jump")}
+    texts = {path.stem: gzip.decompress(path.read_bytes()).decode() for path in scan_files("add-jump")}
     old = sorted({token for text in texts.values() for token in text.split()} - {"IN:", "OUT:"})
     names = dict(
         zip(old, (f"n{number}" for number in random.Random(SEED).sample(range(1000), len(old))), strict=True)
@@ -261,7 +275,7 @@ def _chosen(arguments: list[str], names: Iterable[str]) -> list[tuple[str, int]]
     return list(product([argument for argument in arguments if not argument.isdigit()] or names, seeds))
 
 
-def _scan_files(name: str) -> list[Path]:
+def scan_files(name: str) -> list[Path]:
     return [PUBLISHED / "scan" / f"tasks_{split}_{SCAN[name]}.txt.gz" for split in ("train", "test")]
 
 
@@ -310,6 +324,7 @@ _IN_ORDER = (
     every_example,
     reference,
     held_out,
+    grids,
     scan,
     renamed,
     cogs,

@@ -1,5 +1,6 @@
-"""gSCAN with one more pair of a verb and an adverb held out, to test composition without Split H."""
+"""gSCAN with more held out: another pair of a verb and an adverb, or the long answers."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow as pa
@@ -7,20 +8,32 @@ import pyarrow.compute as pc
 
 from demogen.datasets_scripts.storage import MANIFEST, finish_dataset, open_dataset, write_shard
 
+LONGEST_IN_TRAIN = 15  # actions, as in gSCAN's own length split
+
 
 def hold_out(source: Path, verb: str, adverb: str, out: Path) -> Path:
-    """The pair leaves `train` and `dev`. Its examples in `test_a` become `test_pair`."""
-
     def has_pair(table: pa.Table) -> pa.Array:
         return pc.match_substring_regex(table["instruction"], f"^{verb} .* {adverb}$")
 
+    return _without(source, has_pair, f"{verb} ... {adverb}", "test_pair", out)
+
+
+def hold_out_long(source: Path, out: Path) -> Path:
+    def is_long(table: pa.Table) -> pa.Array:
+        return pc.greater(pc.list_value_length(table["actions"]), LONGEST_IN_TRAIN)
+
+    return _without(source, is_long, f"over {LONGEST_IN_TRAIN} actions", "test_long", out)
+
+
+def _without(source: Path, is_held: Callable[[pa.Table], pa.Array], what: str, test: str, out: Path) -> Path:
+    """The held examples leave `train` and `dev`. Those in `test_a` become the split `test`."""
     if not (out / MANIFEST).exists():
         data = open_dataset(source)
         for split in ("train", "dev"):
             for index, table in enumerate(data.tables(split)):
-                write_shard(out, split, index, table.filter(pc.invert(has_pair(table))))
+                write_shard(out, split, index, table.filter(pc.invert(is_held(table))))
         tests = pa.concat_tables(data.tables("test_a"))
-        write_shard(out, "test_pair", 0, tests.filter(has_pair(tests)))
-        about = {"from": data.content_hash, "without": f"{verb} ... {adverb}"}
-        finish_dataset(out, name="held-out", world=None, about=about, splits=["train", "dev", "test_pair"])
+        write_shard(out, test, 0, tests.filter(is_held(tests)))
+        about = {"from": data.content_hash, "without": what}
+        finish_dataset(out, name="held-out", world=None, about=about, splits=["train", "dev", test])
     return out

@@ -1,21 +1,25 @@
 """The experiments behind docs/teaching.md. Each writes results/teaching-NAME.json.
 
-python benchmarks/teaching.py split-g invented held-out
+python benchmarks/teaching.py split-g invented held-out known-meanings primitive
 
 Data and the bundles of `held-out` are kept in runs/teaching.
 """
 
 import argparse
+import gzip
 import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
 import pyarrow.compute as pc
 import torch
+from experiments import scan_files
 from measure import ROOT, measure, read, record
 
 from demogen.datasets_scripts.builder import build_dataset
@@ -25,8 +29,8 @@ from demogen.datasets_scripts.worlds.gscan import language as gscan
 from demogen.loading import load_bundle
 from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.records import Record
-from modeling_demogen.rules import PRIOR, without_phrase
-from modeling_demogen.teaching import Lesson, Usage, learn, read_example
+from modeling_demogen.rules import PRIOR, Pair, explain, has_phrase, priors_of, without_phrase
+from modeling_demogen.teaching import Lesson, Usage, lesson_from
 
 WORK = ROOT / "runs" / "teaching"
 BUNDLE = ROOT / "checkpoints" / "gscan"
@@ -34,6 +38,7 @@ DATA_SEED, FRACTION = 71, 0.3  # not the data of checkpoints/gscan, nor any that
 TRIALS, QUERIES, POOL = 100, 1000, 300
 HELD_OUT = ("hesitantly", "while spinning", "while zigzagging")
 STEPS = 1200
+REFUSED = {"exact_match": 0.0, "refused": True, "wrong": False, "flagged": False}
 MOVES, TURNS = ["walk", "push", "pull"], ["turn left", "turn right"]
 
 
@@ -67,10 +72,11 @@ def plain_answers(bundle: DemoGenModel, rows: Sequence[Record], phrase: str) -> 
 def from_cache(
     bundle: DemoGenModel, phrase: str, rows: Sequence[Record], plain: dict[str, list[str]], usage: Usage
 ) -> Lesson:
-    """What `bundle.teach` learns, without solving the examples again."""
-    examples = [read_example(row["id"], row) for row in rows]
-    answers = [plain[row["id"]] for row in rows]
-    return learn(phrase, examples, lambda _: answers, usage, bundle.processor.symbols)
+    """The wrapping rule that `bundle.teach` learns, without solving the examples again."""
+    pairs = [Pair(tuple(plain[row["id"]]), tuple(row["actions"])) for row in rows]
+    if not (fits := explain(pairs)):
+        raise InputError("no rule fits")
+    return lesson_from(phrase, fits, pairs, usage, bundle.processor.symbols)
 
 
 def trial(
@@ -80,9 +86,13 @@ def trial(
     try:
         lesson = teach()
     except InputError:
-        return {"exact_match": 0.0, "refused": True, "wrong": False, "flagged": False}
+        return REFUSED
     rule = lesson.rule
     score = fmean(rule.apply(plain[row["id"]]) == row["actions"] for row in queries) * (rule.phrase == phrase)
+    return judged(score, lesson)
+
+
+def judged(score: float, lesson: Lesson) -> dict[str, Any]:
     is_wrong = score < 0.95
     return {
         "exact_match": score,
@@ -90,6 +100,27 @@ def trial(
         "wrong": is_wrong,
         "flagged": is_wrong and bool(lesson.rivals),
     }
+
+
+def taught_and_scored(
+    bundle: DemoGenModel, choices: Sequence[Sequence[Record]], queries: Sequence[Record]
+) -> dict[str, Any]:
+    """A trial of `teach` and then `predict` for each choice of examples. Equal rules are scored once."""
+    scores: dict[tuple[Any, ...], float] = {}
+    trials = []
+    for examples in choices:
+        taught = bundle.with_rules(bundle.rules)
+        try:
+            (lesson,) = taught.teach(examples)
+        except InputError:
+            trials.append(REFUSED)
+            continue
+        if (rules := (lesson.rule, *lesson.spares)) not in scores:
+            found = taught.predict_parsed([taught.parse(row, True) for row in queries], list_supports=False)
+            scores[rules] = fmean(a["actions"] == b["actions"] for a, b in zip(found, queries, strict=True))
+        trials.append(judged(scores[rules], lesson))
+    priors = priors_of(rules[0].describe() for rules in scores)
+    return summary(trials) | {"queries": len(queries), "prior": priors}
 
 
 def summary(trials: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -141,6 +172,29 @@ def rewrite(actions: Sequence[str], wraps: Sequence[str], prefix: list[str], suf
     ]
 
 
+def following_advice(
+    bundle: DemoGenModel,
+    word: str,
+    examples: list[Record],
+    pool: Sequence[Record],
+    plain: dict[str, list[str]],
+) -> list[Record]:
+    """Add the example that the lesson asks for, up to five, while the pool has such a one."""
+    with suppress(InputError):
+        while rivals := from_cache(bundle, word, examples, plain, bundle.usage).rivals:
+            wanted = (
+                row
+                for rival in rivals
+                for row in pool
+                if row not in examples
+                and rival.decided_by in {*zip(plain[row["id"]]), *pairwise(plain[row["id"]])}
+            )
+            if (row := next(wanted, None)) is None or len(examples) == 5:
+                break
+            examples = [*examples, row]
+    return examples
+
+
 def invented() -> None:
     """100 invented words that add one to four random actions, around the moves or around any set."""
     bundle, word = untaught_checkpoint(), "daxly"
@@ -152,6 +206,7 @@ def invented() -> None:
     }
     for family, draw_set in sets.items():
         trials: dict[int, list[dict[str, Any]]] = {1: [], 2: [], 5: []}
+        advised, after_advice = [], []
         for number in range(TRIALS):
             draw = random.Random(number)
             added = draw.choices([*MOVES, *TURNS, "stay"], k=draw.randint(1, 4))
@@ -172,7 +227,11 @@ def invented() -> None:
             for count, found in trials.items():
                 teach = partial(from_cache, bundle, word, examples[:count], plain, bundle.usage)
                 found.append(trial(teach, word, worded[POOL:], plain))
+            advised.append(following_advice(bundle, word, examples[:1], worded[:POOL], plain))
+            teach = partial(from_cache, bundle, word, advised[-1], plain, bundle.usage)
+            after_advice.append(trial(teach, word, worded[POOL:], plain))
         figures[family] = {f"examples_{count}": summary(found) for count, found in trials.items()}
+        figures[family]["advised"] = summary(after_advice) | {"examples": fmean(map(len, advised))}
     record("teaching-invented", conditions(bundle) | figures)
 
 
@@ -210,17 +269,72 @@ def held_out() -> None:
         }
         for count in (1, 5):
             choices = [random.Random(number).sample(pool, count) for number in range(TRIALS)]
-            trials = [trial(partial(first_lesson, bundle, rows), adverb, queries, plain) for rows in choices]
-            figures[adverb][f"examples_{count}"] = summary(trials)
+            figures[adverb][f"examples_{count}"] = taught_and_scored(bundle, choices, queries)
     record("teaching-held-out", conditions() | figures)
 
 
-def first_lesson(bundle: DemoGenModel, examples: Sequence[Record]) -> Lesson:
-    return bundle.with_rules([]).teach(examples)[0]
+def renamed(rows: Sequence[Record], word: str, new_word: str, actions: dict[str, str]) -> list[Record]:
+    return [
+        row
+        | {
+            "instruction": without_phrase(row["instruction"], word, new_word),
+            "actions": [actions.get(action, action) for action in row["actions"]],
+        }
+        for row in rows
+    ]
+
+
+def known_meanings() -> None:
+    """checkpoints/gscan taught a colour and a verb from one example, and asked queries of A, G and H."""
+    bundle, figures = load_bundle(str(BUNDLE)), {}
+    for word, new_word, actions in (("green", "jade", {}), ("pull", "tug", {"pull": "heave"})):
+        rows = {
+            split: draw_rows(split, lambda text, word=word: has_phrase(text, word), count)
+            for split, count in (("test_a", POOL + 200), ("test_g", 50), ("test_h", 50))
+        }
+        # An example of the verb has to show its action.
+        pool = [row for row in rows["test_a"][:POOL] if actions.keys() <= set(row["actions"])][:TRIALS]
+        queries = [*rows["test_a"][POOL:], *rows["test_g"], *rows["test_h"]]
+        pool, queries = (renamed(part, word, new_word, actions) for part in (pool, queries))
+        choices = {1: [[row] for row in pool], 2: list(pairwise([*pool, pool[0]]))}
+        figures[new_word] = {
+            f"examples_{count}": taught_and_scored(bundle, chosen, queries)
+            for count, chosen in choices.items()
+        }
+    record("teaching-known-meanings", conditions(bundle) | figures)
+
+
+def primitive() -> None:
+    """SCAN's add jump, with even the bare "jump" left out of training and taught afterwards."""
+    files, data, run = (WORK / "scan" / name for name in ("files", "data", "run"))
+    files.mkdir(parents=True, exist_ok=True)
+    train, test = (
+        gzip.decompress(path.read_bytes()).decode().splitlines() for path in scan_files("add-jump")
+    )
+    (files / "train.txt").write_text("".join(f"{line}\n" for line in train if "jump" not in line), "utf-8")
+    if not (data / MANIFEST).exists():
+        measure("data", "import", files, "--out", data)
+    measure("run", "--data", data, "--system", "bootstrap", "--limit", 200, "--out", run)
+    bundle, drawn = load_bundle(str(run)), random.Random(0).sample(test, QUERIES + 20)
+    rows = [
+        {"instruction": words, "actions": actions.split()}
+        for words, actions in (line.removeprefix("IN: ").split(" OUT: ") for line in drawn)
+    ]
+    bare, queries = {"instruction": "jump", "actions": ["I_JUMP"]}, rows[:QUERIES]
+    figures = {
+        "jump": {"examples_1": taught_and_scored(bundle, [[bare]], queries)},
+        "jump, in a longer command": {
+            "examples_1": taught_and_scored(bundle, [[row] for row in rows[QUERIES:]], queries)
+        },
+    }
+    record("teaching-primitive", {"system": "bootstrap", "model": weights_fingerprint(bundle), **figures})
 
 
 if __name__ == "__main__":
-    known = {run.__name__.replace("_", "-"): run for run in (split_g, invented, held_out)}
+    known = {
+        run.__name__.replace("_", "-"): run
+        for run in (split_g, invented, held_out, known_meanings, primitive)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="\n".join(f"{name}: {run.__doc__}" for name, run in known.items()),

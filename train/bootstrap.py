@@ -12,6 +12,7 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled
+from demogen.train.distances import short_sighted, usual_total
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
@@ -42,17 +43,22 @@ def train_bootstrap(
 
     def prepare(block: list[Episode]) -> BlockBatches:
         # Training may lack targets in some direction. Later views turn and cover it; the first cannot.
-        mirror_share = 0 if config.motions is None else settings.mirror_share
+        # An agent that starts facing any way has seen them all, and a mirror would mislead its compass.
+        mirror_share = 0 if config.motions is None or config.headings else settings.mirror_share
         if settings.packed:
             shuffled = Shuffled(block, settings, stage.seed)
             return lambda update: shuffled(update).changed(
                 _mirrored, update.random.random(settings.batch_size) < mirror_share
             )
         order = BatchOrder([example.target_length for example in block], settings, stage.seed)
-        return lambda update: [
-            replace(block[i], mirror_first_view=True) if update.random.random() < mirror_share else block[i]
-            for i in order[update.step]
-        ]
+
+        def varied(example: Episode, draw: float) -> Episode:
+            if draw < mirror_share:
+                return replace(example, mirror_first_view=True)
+            is_far = config.sees_far and draw >= 1 - settings.far_share
+            return short_sighted(example, config) if is_far else example
+
+        return lambda update: [varied(block[i], update.random.random()) for i in order[update.step]]
 
     blocks = Blocks(read, len(data.sample("train", settings.examples)), settings, prepare)
     examples = blocks.first
@@ -63,12 +69,15 @@ def train_bootstrap(
         max_output_tokens=output_limit(examples, settings),
     )
     if config.architecture in ("fast", "reader") and config.moving_frame:
-        _add_geometry(config, examples, processor.symbols, stage.seed)
+        _add_geometry(config, examples, processor, stage.seed)
     if config.architecture == "reader" and config.motions is None:
         raise InputError(
             "the reader learns from the entity on which each episode ends, which takes a moving frame; "
             "use --system no-reader"
         )
+    if config.architecture == "reader" and settings.far_share and not settings.packed:
+        config.sees_far, config.max_total = True, usual_total(examples, config.max_run)
+    config.stamp_format()
     torch.manual_seed(stage.seed)
     model = BootstrapModel(config)
     curve = train(model, blocks.batch, dev, settings, stage)
@@ -86,7 +95,7 @@ def _mirrored(inputs: Inputs, is_mirrored: torch.Tensor) -> Inputs:
 
 
 def _add_geometry(
-    config: BootstrapConfig, examples: Sequence[Episode], symbols: list[str], seed: int
+    config: BootstrapConfig, examples: Sequence[Episode], processor: DemoGenProcessor, seed: int
 ) -> None:
     if not config.columns("row"):
         say("bootstrap: the states have no positions, so actions move no agent; using no moving frame")
@@ -97,9 +106,15 @@ def _add_geometry(
         return
     config.motions, config.start_heading = geometry.motions, geometry.start_heading
     moves = [
-        f"{s!r}: {motion}" for s, motion in zip(symbols, geometry.motions, strict=True) if motion != "none"
+        f"{s!r}: {motion}"
+        for s, motion in zip(processor.symbols, geometry.motions, strict=True)
+        if motion != "none"
     ]
     say(f"bootstrap: these motions explain {geometry.explained:.0%} of episodes: {', '.join(moves)}")
+    if geometry.heading_column is not None:
+        config.heading_column, config.headings = geometry.heading_column, geometry.headings
+        name = processor.state_schema["attributes"][geometry.heading_column]["name"]
+        say(f"bootstrap: the agent's {name} says which way it faces at the start")
 
 
 if __name__ == "__main__":

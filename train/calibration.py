@@ -35,7 +35,9 @@ def calibrate(bundle: DemoGenModel, data: StoredDataset) -> dict[str, list[float
         trials += [(each, wanted) for each, wanted in composed if each.analogy is not None]
     by_source = defaultdict(list)
     for each, wanted in trials:
-        by_source[each.source].append((each.log_odds, each.actions(bundle.processor) == wanted))
+        by_source[each.source].append(
+            (each.log_odds, each.actions(bundle.processor, bundle.bootstrap) == wanted)
+        )
     return {source: fit_line(*zip(*found, strict=True)) for source, found in sorted(by_source.items())}
 
 

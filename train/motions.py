@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from modeling_demogen.configuration_demogen import BootstrapConfig
 from modeling_demogen.episodes import FIRST_ID, PAD, Episode, collate, describe_runs
@@ -14,6 +16,8 @@ EPISODES = 300
 RESTARTS = 30
 MOST_SYMBOLS = 24  # only the commonest symbols are tried as motions
 ENOUGH_EXPLAINED = 0.9
+MOST_HEADING_VALUES = 8
+LEAST_GAIN = 0.03  # in episodes explained, for an attribute to count as the heading
 
 _NAMES = list(MOTIONS)
 _STEPS = [_NAMES.index(name) for name in ("forward", "right", "back", "left")]
@@ -23,6 +27,8 @@ class Geometry(NamedTuple):
     motions: list[str]
     start_heading: int
     explained: float  # share of episodes that end on an entity
+    heading_column: int | None = None
+    headings: list[int] | None = None  # for each index of that column
 
     @property
     def is_sound(self) -> bool:
@@ -32,7 +38,21 @@ class Geometry(NamedTuple):
 
 
 def infer_geometry(episodes: Sequence[Episode], config: BootstrapConfig, seed: int) -> Geometry:
-    """Hill-climb from random guesses. A guess is each symbol's motion, with the heading in place of PAD."""
+    """One first heading for all episodes, unless an attribute of the agent explains clearly more."""
+    best = _search(episodes, config, seed, None)
+    for column in config.columns("named") + config.columns("number"):
+        values = {episode.entities[0, column] for episode in episodes if len(episode.entities)}
+        if best.explained + LEAST_GAIN <= 1 and 1 < len(values) <= MOST_HEADING_VALUES:
+            found = _search(episodes, config, seed, column)
+            best = found if found.explained >= best.explained + LEAST_GAIN else best
+    return best
+
+
+def _search(episodes: Sequence[Episode], config: BootstrapConfig, seed: int, column: int | None) -> Geometry:
+    """Hill-climb from random guesses. A guess is each symbol's motion, with the heading in place of PAD.
+
+    With a `column`, each of the agent's values there takes whichever heading is best for it.
+    """
     random = np.random.default_rng(seed)
     batch = collate([episodes[i] for i in random.permutation(len(episodes))[:EPISODES]])
     runs = describe_runs(batch["labels"].clamp(min=PAD), config.max_run)
@@ -40,11 +60,24 @@ def infer_geometry(episodes: Sequence[Episode], config: BootstrapConfig, seed: i
     offsets, placed = cells[:, 1:] - cells[:, :1], (cells[:, 1:] > 0).all(-1)
     table = torch.tensor(list(MOTIONS.values()))
 
-    def explained(guesses: np.ndarray) -> np.ndarray:
+    def arrivals(guesses: np.ndarray) -> Tensor:
+        """(guesses, episodes, 4): whether an episode ends on an entity, after 0 to 3 more first turns."""
         tried = torch.from_numpy(guesses)
         rows, columns, _ = dead_reckon(table[tried][:, runs.symbol], runs.length, tried[:, PAD, None, None])
-        arrives = (rows[..., -1:] == offsets[..., 0]) & (columns[..., -1:] == offsets[..., 1]) & placed
-        return arrives.any(-1).double().mean(-1).numpy()
+        rows, columns = rows[..., -1:], columns[..., -1:]
+        ends = [(rows, columns), (columns, -rows), (-rows, -columns), (-columns, rows)]
+        arrives = [(down == offsets[..., 0]) & (across == offsets[..., 1]) & placed for down, across in ends]
+        return torch.stack(arrives, -1).any(-2).double()
+
+    def by_value(guesses: np.ndarray, column: int) -> Tensor:
+        """(guesses, indices of the column, 4): how many episodes arrive."""
+        has_value = functional.one_hot(batch["entities"][:, 0, column], config.attribute_sizes[column] + 1)
+        return has_value.double().T @ arrivals(guesses)
+
+    def explained(guesses: np.ndarray) -> np.ndarray:
+        if column is None:
+            return arrivals(guesses)[..., 0].mean(-1).numpy()
+        return by_value(guesses, column).amax(-1).sum(-1).numpy() / len(cells)
 
     def merit(guesses: np.ndarray) -> np.ndarray:
         return explained(guesses) - 1e-6 * (guesses[:, FIRST_ID:] > 0).sum(1)  # ties go to fewer motions
@@ -74,7 +107,11 @@ def infer_geometry(episodes: Sequence[Episode], config: BootstrapConfig, seed: i
         if restart >= 3 and explained(np.stack(peaks)).max() == 1:
             break
     best = _facing_forward(peaks[merit(np.stack(peaks)).argmax()], uses)
-    return Geometry([_NAMES[i] for i in best[FIRST_ID:]], int(best[PAD]), float(explained(best[None])[0]))
+    geometry = Geometry([_NAMES[i] for i in best[FIRST_ID:]], int(best[PAD]), float(explained(best[None])[0]))
+    if column is None:
+        return geometry
+    headings = (by_value(best[None], column)[0].argmax(-1) + geometry.start_heading) % 4
+    return geometry._replace(heading_column=column, headings=headings.tolist())
 
 
 def _facing_forward(guess: np.ndarray, uses: np.ndarray) -> np.ndarray:

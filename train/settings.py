@@ -57,6 +57,8 @@ class BootstrapTraining(ActionTraining):
     model: BootstrapSettings = field(default_factory=BootstrapSettings)
     mirror_share: float = bounded(0.1, 0, 1)
     """Share of episodes whose first view is mirrored, left for right, where there is a moving frame."""
+    far_share: float = bounded(0.0, 0, 0.5)
+    """Reader: share of episodes in which a distant referent is only "far". At 0, larger grids are refused."""
     review_steps: int = bounded(0, 0)
     """Further updates, in which half of each batch is training examples that the model is unsure of."""
 

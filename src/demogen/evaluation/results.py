@@ -12,7 +12,7 @@ from tabulate import tabulate
 from demogen.evaluation.paper_figures import SCORES, PaperScores
 from modeling_demogen import DemoGenModel
 from modeling_demogen.analogy import REWRITES
-from modeling_demogen.rules import PRIOR
+from modeling_demogen.rules import PRIOR, priors_of
 
 FORMAT_VERSION = 1
 UNSEEN = "unseen_template"  # paraphrased data: training has no instruction in this wording
@@ -119,6 +119,8 @@ def priors(bundle: DemoGenModel) -> list[str]:
         "lexicon": has_lexicon and not bootstrap.patch_values and bootstrap.columns("named"),
         "relative offsets": (reads or bootstrap.architecture == "fast") and bootstrap.columns("row"),
         "moving frame": bootstrap.motions is not None,
+        "compass": bootstrap.headings is not None,
+        "short sight": bootstrap.sees_far,
         "reader": reads,
         "manner": reads,
     }
@@ -192,8 +194,9 @@ def _table(runs: Sequence[Mapping[str, Any]], title: str, each_seed: bool) -> st
             add_row(f"{split}, no rules", split, WITHOUT_RULES)
     notes = [f"Exact match. Priors beyond the paper's method: {', '.join(results['priors']) or 'none'}."]
     if taught:
-        phrases = dict.fromkeys(repr(rule["phrase"]) for run in runs for rule in run.get("rules", ()))
-        notes.append(f"* With the rules for {', '.join(phrases)}. Their prior: {PRIOR}.")
+        rules = [rule for run in runs for rule in run.get("rules", ())]
+        phrases = dict.fromkeys(repr(rule["phrase"]) for rule in rules)
+        notes.append(f"* With the rules for {', '.join(phrases)}. Their prior: {priors_of(rules)}.")
     if results.get("strict"):
         notes.append("STRICT: an answer with a warning counts as wrong.")
     tables = [laid_out(table), *_doubts_table(runs), *part_tables(runs)]

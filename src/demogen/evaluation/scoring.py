@@ -16,6 +16,7 @@ from demogen.evaluation.results import FORMAT_VERSION, Outcome, leaks, priors, s
 from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, QUERY_FIELDS, ParsedQuery
 from modeling_demogen.records import Record, clean_entity, clean_instruction
+from modeling_demogen.rules import priors_of
 
 ROWS_IN_PART = 32 * QUERIES_AT_ONCE
 _WITHOUT_RULES = "without_rules"  # the same bundle's answer, had it not been taught
@@ -66,19 +67,24 @@ def evaluate(
         "bundle": fingerprint,
     }
     if bundle.rules:  # as release 0.1 stamped them
-        rules = hashlib.sha256(json.dumps(bundle.config.rules, sort_keys=True).encode()).hexdigest()[:8]
-        stamp["model"] = f"{weights} with rules {rules}"
+        digest = hashlib.sha256(json.dumps(bundle.config.rules, sort_keys=True).encode()).hexdigest()[:8]
+        stamp["model"] = f"{weights} with rules {digest}"
     with keeping_predictions(out, stamp) as folder:
         outcomes = score(answerer, sample, folder)
+    rules = [rule.describe() for rule in bundle.rules]
+    summaries = {split: summarise(found, by, strict) for split, found in outcomes.items()}
     return {
         "format_version": FORMAT_VERSION,
-        "splits": {split: summarise(found, by, strict) for split, found in outcomes.items()},
+        "splits": {
+            split: scores | ({"prior": priors_of(rules)} if "prior" in scores else {})
+            for split, scores in summaries.items()
+        },
         "system": bundle.config.system,
         "strategy": bundle.config.strategy,
         "oracle": bundle.config.oracle,
         "leaks": leaks(bundle),
         "priors": priors(bundle),
-        **({"rules": [rule.describe() for rule in bundle.rules]} if bundle.rules else {}),
+        **({"rules": rules} if rules else {}),
         **({"strict": True} if strict else {}),
         **({"lists_supports": True} if list_supports else {}),
         "seed": bundle.config.seed,

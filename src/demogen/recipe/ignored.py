@@ -121,6 +121,8 @@ def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
         yield f"the bootstrap architecture {model.architecture}{hint * (name in of_fast)}", [name]
     if "bootstrap.model.moving_frame" in unread or not model.moving_frame:
         yield "a bootstrap with no moving frame", ["bootstrap.mirror_share"]
+    if model.architecture != "reader" or settings.bootstrap.packed:
+        yield "a bootstrap that has no reader, or is packed", ["bootstrap.far_share"]
 
 
 def _in_supports(name: str, supports: SupportSettings) -> Iterator[Ignored]:

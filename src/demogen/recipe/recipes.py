@@ -41,6 +41,7 @@ def _analogy(preset: str, facts: Facts) -> Changes:
     changes: dict[str, object] = {}
     if facts.reaches_entities:
         changes |= {**READER, "icl.model.edits": "words", "supports.samples": usual.supports.samples}
+        changes["bootstrap.far_share"] = 0.2
     elif not facts.has_states and preset != "tiny":
         # All that such a task has to teach is in its instructions' structure, which is slower to learn.
         changes["bootstrap.steps"] = usual.bootstrap.steps * 5 // 4

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 from demogen.datasets_scripts.worlds import WORLDS, grid
 from demogen.datasets_scripts.worlds.grid import Cell
 from modeling_demogen import DemoGenModel
 from modeling_demogen.frame import MOTIONS
-from modeling_demogen.records import POSITION, Entity
+from modeling_demogen.records import POSITION, Entity, Value
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Board:
     extent: Cell = (0, 0)  # the least rows and columns to draw
     motions: Mapping[str, str] = field(default_factory=dict)
     start_heading: int = 0
+    headings: Mapping[tuple[str, Value], int] = field(
+        default_factory=dict
+    )  # by an agent's attribute and value
 
     @property
     def is_gscan(self) -> bool:
@@ -34,7 +38,12 @@ def inferred_board(bundle: DemoGenModel) -> Board:
     config = bundle.bootstrap.config
     sizes = dict(zip(config.attribute_kinds, config.attribute_sizes, strict=True))
     motions = dict(zip(bundle.processor.symbols, config.motions or (), strict=False))
-    return Board(None, (sizes.get("row", 0), sizes.get("column", 0)), motions, config.start_heading)
+    headings = {}
+    if config.heading_column is not None and config.headings is not None:
+        attribute = bundle.processor.state_schema["attributes"][config.heading_column]
+        marks = product([attribute["name"]], attribute["values"])
+        headings = dict(zip(marks, config.headings[1:], strict=True))
+    return Board(None, (sizes.get("row", 0), sizes.get("column", 0)), motions, config.start_heading, headings)
 
 
 def board_of(bundle: DemoGenModel) -> Board:
@@ -66,16 +75,22 @@ def cell_of(entity: Entity) -> Cell:
 
 
 def start_heading(agent: Entity, board: Board) -> int | None:
-    if agent.get("direction") in grid.HEADINGS:
+    if agent.get("direction") in grid.HEADINGS and not board.headings:
         return grid.HEADINGS.index(str(agent["direction"]))
-    return board.start_heading if board.motions else None
+    return _inferred_heading(agent, board) if board.motions else None
+
+
+def _inferred_heading(agent: Entity, board: Board) -> int:
+    return next(
+        (board.headings[mark] for mark in agent.items() if mark in board.headings), board.start_heading
+    )
 
 
 def trace(actions: Sequence[str], state: Sequence[Entity], board: Board) -> tuple[list[Cell], list[Cell]]:
     """The cells that the agent walks through, and in a benchmark the two ends of the move of an object."""
     cells = [cell_of(state[0])]
     # Inferred motions explain the data only together with the inferred heading.
-    heading = (start_heading(state[0], board) or 0) if board.world else board.start_heading
+    heading = (start_heading(state[0], board) or 0) if board.world else _inferred_heading(state[0], board)
     shoves, facing = 0, heading
     for action in actions:
         ahead, right, turns = MOTIONS[board.motions.get(action, "none")]

@@ -1,0 +1,34 @@
+"""Practice for distances and counts beyond training's, which no example can show as they are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from modeling_demogen import BootstrapConfig
+from modeling_demogen.episodes import FIRST_ID, Episode, describe_runs, pad
+from modeling_demogen.frame import MOTIONS, sight_of
+
+EPISODES = 4096
+RAREST_SHARE = 0.005  # of episodes that must reach a total, for it to be learned
+
+
+def short_sighted(episode: Episode, config: BootstrapConfig) -> Episode:
+    """A referent that is out of sight is only "far", so a run to it starts with single steps."""
+    assert episode.target is not None and config.motions is not None
+    tokens, sight = [], sight_of(config)
+    for token in episode.target.tolist():
+        symbol, repeats = divmod(token - FIRST_ID, config.max_run)
+        if token >= FIRST_ID and any(MOTIONS[config.motions[symbol]][:2]) and repeats >= sight:
+            single = token - repeats
+            tokens += [single] * (repeats + 1 - sight) + [single + sight - 1]
+        else:
+            tokens.append(token)
+    return replace(episode, target=np.array(tokens, dtype=np.int32), short_sighted=True)
+
+
+def usual_total(examples: Sequence[Episode], max_run: int) -> int:
+    """The largest running total of one action that more than a few examples reach."""
+    targets = [one.target for one in examples[:: -(-len(examples) // EPISODES)] if one.target is not None]
+    totals = describe_runs(pad(targets), max_run).total.amax(1).numpy()
+    return int(np.quantile(totals, 1 - RAREST_SHARE, method="higher"))
