@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 import torch
+from experiments import CLAIMS
 from measure import ROOT, record
 
 from demogen.datasets_scripts.storage import (
@@ -37,7 +38,6 @@ from modeling_demogen.supports import compose, fit_context
 RUN = ROOT / "runs" / "paper-small"
 WORK = ROOT / "runs" / "claims"
 SCORED = ("test_a", "test_h")
-CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
 STRATEGIES = {"no-ranking": "demogen-unfiltered", "covr": "covr"}
 FINE_TUNING = {"steps": 1500, "learning_rate": 0.001, "review_steps": 0, "examples": 72_000}
 

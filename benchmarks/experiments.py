@@ -58,6 +58,11 @@ COMPARED = {
     "demogen": ["--system", "veto"],
     **{name: ["--system", name] for name in [*ABLATIONS, "sees-query"]},
 }
+CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
+OTHER_SCRIPTS = [
+    *("llm.py demogen", "llm.py none", "batches.py", "speed.py"),
+    *("teaching.py split-g invented held-out known-meanings primitive", "tables.py"),
+]
 SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 100, "--no-teach"]
 
 
@@ -228,6 +233,13 @@ def paper_small(arguments: list[str]) -> None:
     _commit_bundle(RUNS / "paper-small", BUNDLE.with_name("gscan-paper"))
 
 
+def claims(arguments: list[str]) -> None:
+    """A second seed of `paper-small`'s last stage, and then every claim at half of its updates."""
+    _script("claims.py", "demogen", "--seed", SEED + 1)
+    for claim in CLAIMS:
+        _script("claims.py", claim, "--steps", 3000)
+
+
 def analyses(arguments: list[str]) -> None:
     """The paper's analyses of the veto recipe's first run and its data."""
     on_h = ["--splits", "test_h", "--limit", 500]
@@ -261,12 +273,16 @@ def kitchen(arguments: list[str]) -> None:
 
 
 def everything(arguments: list[str]) -> None:
-    """All but `reference`; then speed.py and the tables."""
+    """All but `reference`; then the other scripts that feed a table, and the tables."""
     for experiment in EXPERIMENTS.values():
         if experiment not in (everything, reference):
             experiment([])
-    for script in ("speed.py", "tables.py"):
-        measure_command(sys.executable, Path(__file__).with_name(script))
+    for command in OTHER_SCRIPTS:
+        _script(*command.split())
+
+
+def _script(name: str, *arguments: object) -> None:
+    measure_command(sys.executable, Path(__file__).with_name(name), *arguments)
 
 
 def _chosen(arguments: list[str], names: Iterable[str]) -> list[tuple[str, int]]:
@@ -336,6 +352,7 @@ _IN_ORDER = (
     remedies,
     compare,
     paper_small,
+    claims,
     analyses,
     kitchen,
 )

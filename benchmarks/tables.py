@@ -9,6 +9,7 @@ import argparse
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -17,11 +18,24 @@ from measure import ROOT, read
 
 from demogen.analyses.support_quality import CRITERIA
 from demogen.evaluation.paper_figures import COVERAGE_ON_H, REMOVAL_ON_H, SCORES, VALIDITY
+from demogen.llm_eval.figure_10 import figure_10
 
 Results = dict[str, Any]
 Row = Sequence[object]
 
 A_TO_H = [f"test_{letter}" for letter in "abcdefgh"]
+A_AND_H = ["test_a", "test_h"]
+# Each row's label, and the paper's system that it stands beside.
+CLAIMS = {
+    "demogen": ("DemoGen, seed {}", "demogen"),
+    "no-permuter": ("without the permuter", "dg-np"),
+    "no-ranking": ("without ranking", "demogen-unfiltered"),
+    "covr": ("CovR's supports", "covr"),
+    "gold-filter": ("with the gold filter (a leak)", ""),
+    "target-first": ("with the target first (a leak)", ""),
+    "ft": ("Transformer fine-tuned on the supports", "ft"),
+}
+LANGUAGE_MODELS = {"demogen": "LoRA with supports", "none": "LoRA without supports"}
 STRUCTURAL = ["cp_recursion", "obj_pp_to_subj_pp", "pp_recursion"]  # of the cases of COGS
 TABLES: dict[str, Callable[[], list[Row]]] = {}
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -322,14 +336,84 @@ def ablations() -> list[Row]:
     return [COMPARED_HEAD, *map(compared, ["demogen", *ABLATIONS, "sees-query"])]
 
 
+def share(scored: Results) -> str:
+    """With half of its 95% interval, for the sample alone."""
+    mean, count = scored["exact_match"], scored["examples"]
+    return f"{mean:.3f} ± {1.96 * (mean * (1 - mean) / count) ** 0.5:.3f}"
+
+
 @table
-def paper_architecture() -> list[Row]:
-    rows: list[Row] = [["", *titles(A_TO_H), "H in the paper"]]
-    for name in PERMUTERS:
-        run = one(f"paper-architecture/{name}")
-        system = "dg-np" if name == "dg-np" else "demogen"
-        rows.append([f"`{name}`", *scores(run, A_TO_H), *papers("gscan", system, ["test_h"])])
+def paper_small() -> list[Row]:
+    run = one("paper-small")
+    return [
+        ["Exact match", *titles(A_TO_H)],
+        ["**`paper-small`**", *scores(run, A_TO_H)],
+        ["the paper's DemoGen", *papers("gscan", "demogen", A_TO_H)],
+        ["its bootstrap, the plain Transformer", *scores(run, A_TO_H, "bootstrap_exact_match")],
+        ["the paper's Transformer", *papers("gscan", "tf", A_TO_H)],
+    ]
+
+
+@table
+def reproduced() -> list[Row]:
+    def row(label: str, system: str, splits: Results | None, updates: object) -> Row:
+        ours = [share(splits[split]) if splits else "not run" for split in A_AND_H]
+        llama = figure_10({"name": "gscan", "world": "gscan"}, system)
+        theirs = [f"{llama[split]:.2f}" for split in A_AND_H] if llama else papers("gscan", system, A_AND_H)
+        return [label, updates, *ours, *theirs]
+
+    run = one("paper-small")
+    alone = {
+        split: run["splits"][split] | {"exact_match": run["splits"][split]["bootstrap_exact_match"]}
+        for split in A_AND_H
+    }
+    updates = {stage: f"{run['settings'][stage]['steps']:,}" for stage in ("bootstrap", "icl")}
+    rows = [
+        ["Exact match", "Updates", "A", "H", "A, paper", "H, paper"],
+        row("Plain Transformer", "tf", alone, updates["bootstrap"]),
+        row(f"**DemoGen**, seed {run['seed']}", "demogen", run["splits"], updates["icl"]),
+    ]
+    for claim, (label, system) in CLAIMS.items():
+        found = sorted(several(f"claims/{claim}-*"), key=lambda each: -each["settings"]["steps"])
+        rows += [
+            row(label.format(each["seed"]), system, each["splits"], f"{each['settings']['steps']:,}")
+            for each in found
+        ] or [row(label.format(""), system, None, "")]
+    for name, label in LANGUAGE_MODELS.items():
+        found = several(f"llm/{name}")
+        steps = f"{found[0]['settings']['training']['steps']:,}" if found else ""
+        rows.append(row(label, f"llm-{name}", found[0]["splits"] if found else None, steps))
     return rows
+
+
+@table
+def batches() -> list[Row]:
+    return [["Model", "Update, ms", "Batch, ms", "Share", "Share without packing"]] + [
+        [
+            name,
+            *(f"{stage['packed'][key]:.1f}" for key in ("update_ms", "batch_ms")),
+            *(f"{stage[kind]['batch_share']:.1%}" for kind in ("packed", "episodes")),
+        ]
+        for name, stage in one("batches")["stages"].items()
+    ]
+
+
+@table
+def grids() -> list[Row]:
+    rover = {
+        "seen": ("any first heading", "0.98"),
+        "drill_warily": ("a new combination", ""),
+        "large": ("11 by 11", "0.90"),
+        "far": ("11 by 11, a run longer than any in training", "0.90"),
+    }
+    return [
+        composition()[0],
+        *(
+            scored(f"rover, {label}", target, of("grids/rover/*", f"test_{split}"))
+            for split, (label, target) in rover.items()
+        ),
+        scored("gSCAN, over 15 actions", "0.90", of("grids/length/*", "test_long")),
+    ]
 
 
 @table
@@ -362,42 +446,28 @@ def removal() -> list[Row]:
 
 
 @table
-def llm() -> list[Row]:
-    rows: list[Row] = [
-        ["Supports", "Adapter", "A: right", "A: answer loss", "H: right", "H: answer loss", "unparsed"]
-    ]
-    for name in ("none", "demogen"):
-        for when, label in (("before", "none"), ("after", "trained")):
-            splits = one(f"llm/{name}-{when}")["splits"].values()
-            cells = [
-                cell for s in splits for cell in (f"{s['correct']} of {s['examples']}", s["answer_loss"])
-            ]
-            rows.append([name, label, *cells, sum(s["unparsed"] for s in splits)])
-    return rows
-
-
-@table
 def teaching() -> list[Row]:
-    g, invented, held = (one(f"teaching-{name}") for name in ("split-g", "invented", "held-out"))
-    found = {
-        "Split G": {1: g["one_example"]},
-        "Split G, without trained sets": {1: g["without_trained_sets"]},
+    g = one("teaching-split-g")
+    trials = [
+        ("Split G", 1, g["one_example"]),
+        ("Split G, without trained sets", 1, g["without_trained_sets"]),
+    ]
+    labels = {
+        "known-meanings": '"{}"',
+        "primitive": "SCAN's {}",
+        "invented": "invented, {}",
+        "held-out": '"{}"',
     }
-    for source in (invented, held):
-        for name, counts in source.items():
-            if isinstance(counts, dict) and "examples_1" in counts:
-                label = f'"{name}"' if source is held else f"invented, {name.replace('_', ' ')}"
-                found[label] = {
-                    int(key[-1]): value for key, value in counts.items() if key.startswith("examples_")
-                }
-    return [["Word", "Examples", "Exact match", "Refused", "Wrong rules", "of which flagged"]] + [
-        [
-            label,
-            count,
-            *(trials[key] for key in ("exact_match", "refused", "wrong_rules", "wrong_rules_flagged")),
-        ]
-        for label, counts in found.items()
-        for count, trials in counts.items()
+    for experiment, label in labels.items():
+        for name, word in chain.from_iterable(map(dict.items, several(f"teaching-{experiment}"))):
+            if isinstance(word, dict) and "examples_1" in word:
+                shown = label.format(name.replace("_", " "))
+                trials += [(shown, int(key[-1]), word[key]) for key in word if key.startswith("examples_")]
+                if advised := word.get("advised"):
+                    trials.append((shown, f"{advised['examples']:.1f}, as advised", advised))
+    columns = ("exact_match", "trials", "refused", "wrong_rules", "wrong_rules_flagged")
+    return [["Word", "Examples", "Exact match", "Trials", "Refused", "Wrong rules", "of which flagged"]] + [
+        [label, count, *(found[key] for key in columns)] for label, count, found in trials
     ]
 
 

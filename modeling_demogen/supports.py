@@ -115,8 +115,8 @@ def sample_supports(
 
     def solved(query: Episode, candidate: Candidate, answer: list[int]) -> Support:
         actions = processor.decode_actions(answer)
-        record = {"instruction": processor.decode_words(candidate.words), "actions": actions}
-        record["score"] = candidate.score
+        words = processor.decode_words(candidate.words)
+        record = {"instruction": words, "actions": actions, "score": candidate.score}
         # A model may fold loops otherwise than training does.
         has_loops = processor.max_loop > 1
         target = processor.encode_actions(actions) if has_loops else as_target(answer, processor.max_run)

@@ -15,10 +15,10 @@ from .grounding import Grounded, Grounding, given_entity
 from .modeling_parts import BootstrapModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import InputError, Record
-from .rules import Rule
+from .rules import BaseRule, rewritten
 from .seq2seq import Seq2SeqModel
 from .squares import are_familiar, is_well_formed, words_of
-from .supports import Answer, Support, as_target, compose, fit_context, probabilities, solve
+from .supports import Answer, Support, as_target, compose, continued, fit_context, probabilities, solve
 
 UNLIKE_TRAINING = "the instruction is unlike any in training, and no analogy reaches it"
 KEPT_BY_WARNING = 0.5  # of the confidence. Dev has too few faulty queries to measure it on.
@@ -31,7 +31,7 @@ class ParsedQuery(NamedTuple):
     query: Record  # as the models get it
     episode: Episode
     warnings: list[str]
-    rules: list[Rule]
+    rules: list[BaseRule]
     has_unknown_words: bool = False  # which were corrected or left out
 
 
@@ -64,11 +64,14 @@ class Working:
     def with_supports(self, *first: Episode) -> Episode:
         return replace(self.parsed.episode, supports=(*first, *(one.episode for one in self.supports)))
 
-    def actions(self, processor: DemoGenProcessor) -> list[str]:
-        actions = processor.decode_actions(self.answer.tokens)
-        for rule in self.parsed.rules:
-            actions = rule.apply(actions)
-        return actions
+    def actions(self, processor: DemoGenProcessor, bootstrap: BootstrapModel) -> list[str]:
+        def finish(start: list[str]) -> list[str]:
+            if not set(start) <= set(processor.symbols):
+                return start
+            tokens = continued(bootstrap, self.parsed.episode, processor.encode_actions(start)[:-1])
+            return processor.decode_actions(tokens)
+
+        return rewritten(processor.decode_actions(self.answer.tokens), self.parsed.rules, finish)
 
 
 def draft(parsed: Sequence[ParsedQuery], bootstrap: BootstrapModel) -> list[Working]:
@@ -133,12 +136,12 @@ def _chances(model: Seq2SeqModel, episodes: Sequence[Episode], answers: Sequence
     return [by_place.get(i, 0.0) for i in range(len(answers))]
 
 
-def as_record(work: Working, processor: DemoGenProcessor) -> Record:
+def as_record(work: Working, processor: DemoGenProcessor, bootstrap: BootstrapModel) -> Record:
     parsed = work.parsed
     record = {
         **({"id": parsed.query["id"]} if "id" in parsed.query else {}),
         "instruction": parsed.instruction,
-        "actions": work.actions(processor),
+        "actions": work.actions(processor, bootstrap),
         # A record must stay fit for JSON, which a picture is not.
         "supports": [
             {name: value for name, value in support.record.items() if name != "image"}

@@ -209,7 +209,7 @@ class Seq2SeqConfig(VersionedConfig):
     """
 
     attribute_map = {"num_hidden_layers": "decoder_layers"}
-    newest_format = 2  # with loops, factored runs or positions in parts, which an older release would ignore
+    newest_format = 2  # with a setting that an older release would ignore
 
     word_vocab_size: int = FIRST_ID + 1
     action_symbols: int = 1
@@ -231,7 +231,11 @@ class Seq2SeqConfig(VersionedConfig):
         architecture = getattr(self, "architecture", None)
         if self.max_loop > 1 and architecture in COUNTING_ARCHITECTURES:
             raise InputError(f"max_loop is {self.max_loop}, but the architecture {architecture} needs 1")
-        if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts:
+        self.stamp_format()
+
+    def stamp_format(self) -> None:
+        of_frames = any(getattr(self, name, None) for name in ("headings", "max_total", "sees_far"))
+        if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts or of_frames:
             self.format_version = self.newest_format
 
     @property
@@ -294,6 +298,9 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     Attributes:
         motions: For each action symbol, its inferred motion in `frame.MOTIONS`. None is a fixed frame.
         start_heading: The inferred first heading, in right turns from the way that columns grow.
+        heading_column, headings: The agent's attribute that sets it instead, and the heading for each index.
+        max_total: Larger running totals of an action are shown as this, since training had too few.
+        sees_far: Whether training practised for a referent beyond its grid.
         known_manners: The reader's centre for each manner that training had.
         referring_words: The ids of the words without which the reader often picks another entity.
     """
@@ -302,6 +309,10 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
 
     motions: list[str] | None = None
     start_heading: int = 0
+    heading_column: int | None = None
+    headings: list[int] | None = None
+    max_total: int | None = None
+    sees_far: bool = False
     known_manners: list[list[float]] | None = None
     referring_words: list[int] | None = None
 
@@ -344,7 +355,8 @@ class DemoGenConfig(VersionedConfig):
     model_type = "demogen"
     rules_format = 2  # of a bundle with rules, which a release that would ignore them must refuse
     composer_format = 3
-    newest_format = 3
+    stand_ins_format = 4  # with a rule of any kind but wrapping
+    newest_format = 4
 
     generator_config: dict[str, Any] | None = None
     bootstrap_config: dict[str, Any] = field(default_factory=dict)
@@ -359,7 +371,12 @@ class DemoGenConfig(VersionedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
-        if self.rules:
-            self.format_version = max(self.format_version, self.rules_format)
-        if (self.icl_config or {}).get("architecture") == "composer":
-            self.format_version = self.composer_format
+        self.stamp_format()
+
+    def stamp_format(self) -> None:
+        needs = {
+            self.rules_format: bool(self.rules),
+            self.composer_format: (self.icl_config or {}).get("architecture") == "composer",
+            self.stand_ins_format: any(isinstance(rule, dict) and "kind" in rule for rule in self.rules),
+        }
+        self.format_version = max([self.format_version, *(number for number in needs if needs[number])])

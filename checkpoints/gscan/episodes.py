@@ -111,6 +111,7 @@ class Episode:
     target: np.ndarray | None = None  # (tokens,), closed by the end token
     supports: tuple["Episode", ...] = ()  # best first; a draft leads
     mirror_first_view: bool = False
+    short_sighted: bool = False
 
     @property
     def target_length(self) -> int:
@@ -191,8 +192,9 @@ def collate(episodes: Sequence[Episode], device: torch.device | str = "cpu") -> 
     targets = [episode.target for episode in episodes if episode.target is not None]
     if len(targets) == len(episodes):
         batch["labels"] = pad(targets, IGNORED_LABEL)
-    if any(episode.mirror_first_view for episode in episodes):
-        batch["mirror_first_view"] = torch.tensor([episode.mirror_first_view for episode in episodes])
+    for name in ("mirror_first_view", "short_sighted"):
+        if any(flags := [getattr(episode, name) for episode in episodes]):
+            batch[name] = torch.tensor(flags)
     if any(episode.supports for episode in episodes):
         batch |= _collate_supports(episodes)
     return {name: tensor.to(device) for name, tensor in batch.items()}

@@ -44,6 +44,16 @@ def without_agent(entities: Tensor) -> Tensor:
     return entities[:, 1:] if entities.shape[1] > 1 else torch.zeros_like(entities)
 
 
+def extent_of(config: BootstrapConfig) -> list[int]:
+    """The rows and the columns of training's grid."""
+    return [config.attribute_sizes[config.columns(axis)[0]] for axis in ("row", "column")]
+
+
+def sight_of(config: BootstrapConfig) -> int:
+    """How far a short-sighted agent can tell its referent's distance."""
+    return max(1, min(*extent_of(config), MAX_OFFSET) // 2)
+
+
 class Frame(nn.Module):
     """Codes the offset from the agent to each entity and to each edge of the grid."""
 
@@ -51,23 +61,26 @@ class Frame(nn.Module):
 
     def __init__(self, config: BootstrapConfig) -> None:
         super().__init__()
-        self.extent = [config.attribute_sizes[config.columns(axis)[0]] for axis in ("row", "column")]
+        self.extent = extent_of(config)
+        self.cell = config.columns("row") + config.columns("column")
         self.max_offset = min(max(self.extent), MAX_OFFSET)
         self.features = 2 * (self.max_offset + 1 + SIGNS)
-        self.start_heading = config.start_heading
+        self.config = config
         names = ["none"] * FIRST_ID + (config.motions or ["none"] * config.action_symbols)
         self.register_buffer("motions", torch.tensor([MOTIONS[name] for name in names]))
 
-    def forward(self, runs: Runs, facts: Tensor, start: int) -> Tensor:
-        """Pair features (B, T - start, F, K): a one-hot magnitude and sign, ahead and to the right.
+    def forward(self, runs: Runs, facts: Tensor, start: int) -> tuple[Tensor, Tensor]:
+        """Pair features (B, T - start, F, K), and the heading (B, T - start).
+
+        The features are a one-hot magnitude and sign, ahead and to the right.
 
         Args:
             runs: The prefix, (B, T).
-            facts: (B, 5, K), as `locate` gives them.
+            facts: (B, 7, K), as `locate` gives them.
         """
-        reckoned = dead_reckon(self.motions[runs.symbol], runs.length, self.start_heading)
+        row, column, has_row, has_column, mirrored, first_heading, sight = facts[:, None].unbind(2)
+        reckoned = dead_reckon(self.motions[runs.symbol], runs.length, first_heading[..., 0])
         rows_moved, columns_moved, heading = (part[:, start:, None] for part in reckoned)
-        row, column, has_row, has_column, mirrored = facts[:, None].unbind(2)
         row, column = (row - rows_moved) * has_row, (column - columns_moved) * has_column
         down, across = _axes(heading)
         ahead, right = row * down + column * across, row * across - column * down
@@ -75,23 +88,44 @@ class Frame(nn.Module):
             right[:, :1] *= 1 - 2 * mirrored
 
         offsets = torch.stack([ahead, right], 2)[:, :, :, None]
+        distances = offsets.abs()
+        distances = distances.masked_fill(distances > sight[:, :, None, None], self.max_offset)
         magnitudes = torch.arange(self.max_offset + 1, device=facts.device)[:, None]
         signs = torch.arange(-1, 2, device=facts.device)[:, None]
-        codes = [offsets.abs().clamp(max=self.max_offset) == magnitudes, offsets.sign() == signs]
-        return torch.cat(codes, 3).flatten(2, 3) & (has_row | has_column).bool()[:, :, None]
+        codes = torch.cat([distances == magnitudes, offsets.sign() == signs], 3).flatten(2, 3)
+        return codes & (has_row | has_column).bool()[:, :, None], heading[..., 0] % 4
 
-    def locate(self, agent: Tensor, cells: Tensor, mirror_first_view: Tensor | None) -> Tensor:
-        """Facts (B, 5, EDGES + N) about the edges and the entities, with offsets from the agent's start.
+    def first_heading(self, agent: Tensor) -> Tensor:
+        """(B, 1), from the agent's attributes (B, columns)."""
+        if self.config.headings is None:
+            return torch.full_like(agent[:, :1], self.config.start_heading)
+        return agent.new_tensor(self.config.headings)[agent[:, self.config.heading_column, None]]
 
-        `agent` is (B, 2) and `cells` (B, N, 2). Both count from 1, with 0 for absent. An edge lies just off
-        the grid and has only one coordinate, so the agent always sees its nearest point.
+    def is_beyond(self, entities: Tensor) -> Tensor:
+        """(B,): whether any of `entities` (B, N, columns) is outside training's grid."""
+        return (entities[..., self.cell] > entities.new_tensor(self.extent)).flatten(1).any(1)
+
+    def locate(
+        self, agent: Tensor, entities: Tensor, mirror_first_view: Tensor | None, is_dim: Tensor | None = None
+    ) -> Tensor:
+        """Facts (B, 7, EDGES + N) about the edges and the entities, with offsets from the agent's start.
+
+        `agent` is (B, columns) and `entities` (B, N, columns). Their cells count from 1, with 0 for absent.
+        An edge lies just off the grid and has only one coordinate, so the agent always sees its nearest
+        point. An entity that `is_dim` (B, N) is only "far" until it comes into sight.
         """
-        rows, columns = self.extent
-        edges = cells.new_tensor([[0, 0], [rows + 1, 0], [0, 0], [0, columns + 1]]).expand(len(cells), -1, -1)
+        start, cells = agent[:, None, self.cell], entities[..., self.cell]
+        # A state does not say how large its grid is. It is taken to grow alike both ways to hold them all.
+        extent = cells.new_tensor(self.extent)
+        growth = (torch.cat([start, cells], 1) - extent).amax((1, 2), keepdim=True).clamp(min=0)
+        edges = cells.new_tensor([[0, 0], [1, 0], [0, 0], [0, 1]]) * (extent + growth + 1)
         edge_axes = cells.new_tensor([[1, 0], [1, 0], [0, 1], [0, 1]]).expand(len(cells), -1, -1)
-        offsets = torch.cat([edges, cells], 1) - agent[:, None]
-        known = torch.cat([edge_axes, (cells > 0).long()], 1) * (agent[:, None] > 0)
-        mirrored = torch.zeros_like(offsets[..., :1])
-        if mirror_first_view is not None:
-            mirrored = mirrored + mirror_first_view[:, None, None]
-        return torch.cat([offsets, known, mirrored], -1).mT
+        offsets = torch.cat([edges, cells], 1) - start
+        known = torch.cat([edge_axes, (cells > 0).long()], 1) * (start > 0)
+        zeros = torch.zeros_like(offsets[..., :1])
+        mirrored = zeros if mirror_first_view is None else zeros + mirror_first_view[:, None, None]
+        sight = zeros + self.max_offset
+        if is_dim is not None:
+            sight[:, EDGES:, 0].masked_fill_(is_dim, sight_of(self.config))
+        heading = zeros + self.first_heading(agent)[:, None]
+        return torch.cat([offsets, known, mirrored, heading, sight], -1).mT

@@ -232,7 +232,11 @@ def read_scenes(episodes: Sequence[Episode], processor: DemoGenProcessor) -> lis
             return {axis: index - 1 for axis, index in zip(POSITION, row, strict=True)}
         if row not in seen:
             pairs = zip(attributes, row, strict=True)
-            seen[row] = {each["name"]: each["values"][index - 1] for each, index in pairs if index}
+            seen[row] = {
+                each["name"]: index - 1 if each["kind"] in POSITION else each["values"][index - 1]
+                for each, index in pairs
+                if index
+            }
         return seen[row]
 
     columns = len(POSITION if processor.reads_pictures else attributes)

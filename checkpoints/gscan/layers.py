@@ -201,15 +201,18 @@ class SummedEmbedding(nn.Module):
 
     def __init__(self, sizes: list[int], width: int) -> None:
         super().__init__()
+        self.lasts = [size - 1 for size in sizes]
         self.starts = list(accumulate(sizes, initial=0))
         self.table = nn.Embedding(max(1, self.starts.pop()), width)
 
     def forward(self, columns: Tensor) -> Tensor:
-        """(..., columns) to (..., D)."""
+        """(..., columns) to (..., D). A number past its table, such as a far row, takes the last entry."""
         weight = self.table.weight
         if not self.starts:
             return weight.new_zeros(*columns.shape[:-1], weight.shape[1])
-        indices = (columns + columns.new_tensor(self.starts)).flatten(0, -2)
+        indices = (columns.minimum(columns.new_tensor(self.lasts)) + columns.new_tensor(self.starts)).flatten(
+            0, -2
+        )
         summed = functional.embedding_bag(indices, weight, mode="sum") * len(self.starts) ** -0.5
         return summed.unflatten(0, columns.shape[:-1])
 

@@ -10,7 +10,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from .hub import CARD as CARD
 from .hub import KINDS
-from .rules import PRIOR
+from .rules import priors_of
 
 ANY_SOURCE = "PATH_OR_HUB_ID"
 
@@ -70,7 +70,7 @@ It knows these words, actions and attributes, and refuses any other:
 
 {{ vocabulary }}
 {% endif %}{% if rules %}
-It was also taught these phrases. It answers without the phrase, and then rewrites that answer by a rule.
+It was also taught these phrases. It answers in words that it knows, and then rewrites that answer by a rule.
 
 {% for rule in rules %}- **{{ plain(rule.phrase) }}**: {{ plain(rule.in_words()) }}
 {% endfor %}{% endif %}{% if is_bundle %}
@@ -90,7 +90,7 @@ Exact match on {{ plain(results.data.name) }}, from one training seed.
 - Oracle (supports that use the world's rules): {{ "**yes**" if results.oracle else "no" }}
 - Leaks (ways in which answers reached the model): {{ listed(results.leaks) }}
 - Priors beyond the paper's method: {{ listed(results.priors) }}
-{% if results.rules %}- The prior of the taught rules: {{ prior }}
+{% if results.rules %}- The prior of the taught rules: {{ plain(priors_of(results.rules)) }}
 {% endif %}{% else -%}
 None are recorded for these weights and settings. `demogen evaluate {{ source }} --data DIR` measures them.
 {% if oracle %}
@@ -164,7 +164,7 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         results=results,
         rows=results and [row for split, scores in results["splits"].items() for row in _rows(split, scores)],
         rules=is_bundle and model.rules,
-        prior=PRIOR,
+        priors_of=priors_of,
         settings=_block({name: value for name, value in config.items() if name not in _NOT_SETTINGS}),
         provenance=_block(provenance),
         plain=plain_text,

@@ -59,7 +59,6 @@ class ReferentEncoder(Encoder):
         width = config.hidden_size
         self.numbers = config.columns("number")
         self.described = config.described_columns
-        self.cell = config.columns("row") + config.columns("column")
         self.moves = config.motions is not None
 
         self.word_embedding = word_table(config, width)
@@ -96,7 +95,7 @@ class ReferentEncoder(Encoder):
             edges = self.edge.weight.expand(len(words), EDGES, -1)
             keys, values = [edges, *keys], [edges, *values]
             mask = functional.pad(mask, (EDGES, 0), value=True)
-            facts = self.frame.locate(agent[:, self.cell], entities[..., self.cell], mirror_first_view)
+            facts = self.frame.locate(agent, entities, mirror_first_view)
             facts = functional.pad(facts, (0, words.shape[1]))
         return Memory(
             last_hidden_state=torch.cat(keys, 1), value_states=torch.cat(values, 1), mask=mask, facts=facts
@@ -116,7 +115,7 @@ class ReferentEncoder(Encoder):
 class FrameDecoder(nn.Module):
     def __init__(self, config: BootstrapConfig) -> None:
         super().__init__()
-        self.max_run = config.max_run
+        self.config = config
         sizes = [FIRST_ID + config.action_symbols, config.max_run + 1, MAX_TOTAL + 1]
         self.embedding = SummedEmbedding(sizes, config.hidden_size)
         indexed(self.embedding.table, [SYMBOLS, *sizes[1:]])
@@ -131,17 +130,28 @@ class FrameDecoder(nn.Module):
         self.head = TokenHead(config)
         is_told = config.architecture == "reader"
         self.manner_input = nn.Linear(MANNER_SIZE, config.hidden_size, bias=False) if is_told else None
+        # A world may route by the points of the compass, which a view from the agent does not show.
+        self.compass = None if config.headings is None else nn.Embedding(4, config.hidden_size)
 
     def forward(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache | None = None) -> Tensor:
         """Logits (B, Q, vocabulary) for the positions of `prefix` (B, T) that `cache` has not seen."""
         start = cached_length(cache)
-        runs = describe_runs(prefix, self.max_run)
-        columns = torch.stack([runs.symbol, runs.length, runs.total.clamp(max=MAX_TOTAL)], -1)
+        runs = describe_runs(prefix, self.config.max_run)
+        totals = runs.total.clamp(max=min(MAX_TOTAL, self.config.max_total or MAX_TOTAL))
+        if self.frame is not None and self.config.sees_far:
+            # The view shows how far is left. A count of steps would only tell long paths from training's.
+            totals = totals * ~self.frame.motions[runs.symbol].any(-1)
+        columns = torch.stack([runs.symbol, runs.length, totals], -1)
         hidden = self.embedding(columns[:, start:])
         if self.manner_input is not None:
             hidden = hidden + 0.25 * self.manner_input(memory.manner)[:, None]
         if not self.moves:
             # With no changing view to show its progress, the decoder needs its position.
             hidden = add_positions(hidden, start)
-        pairs = None if self.frame is None else self.frame(runs, memory.facts, start).to(hidden.dtype)
+        pairs = None
+        if self.frame is not None:
+            view, heading = self.frame(runs, memory.facts, start)
+            pairs = view.to(hidden.dtype)
+            if self.compass is not None:
+                hidden = hidden + 0.5 * self.compass(heading)
         return self.head(self.stack(hidden, memory, cache, pairs))

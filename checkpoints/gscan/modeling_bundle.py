@@ -41,7 +41,7 @@ from .pipeline_demogen import CUSTOM_PIPELINES
 from .processing_demogen import DemoGenProcessor
 from .records import InputError, Record, clean_instruction, in_known_words, located, refuse_near_misses
 from .retrieval import DESCRIPTION, Retriever
-from .rules import Rule, take_phrases
+from .rules import BaseRule, is_crowded, take_phrases
 from .seq2seq import DemoGenPreTrainedModel
 from .supports import (
     GENERATING,
@@ -206,15 +206,14 @@ class DemoGenModel(DemoGenPreTrainedModel):
         return SupportSettings(**self.config.support_settings)
 
     @property
-    def rules(self) -> list[Rule]:
-        return [Rule.from_dict(stored) for stored in self.config.rules]
+    def rules(self) -> list[BaseRule]:
+        return [BaseRule.from_dict(stored) for stored in self.config.rules]
 
-    def set_rules(self, rules: Sequence[Rule]) -> None:
+    def set_rules(self, rules: Sequence[BaseRule]) -> None:
         self.config.rules = [rule.to_dict() for rule in rules]
-        if rules:
-            self.config.format_version = max(self.config.format_version, self.config.rules_format)
+        self.config.stamp_format()
 
-    def with_rules(self, rules: Sequence[Rule]) -> "DemoGenModel":
+    def with_rules(self, rules: Sequence[BaseRule]) -> "DemoGenModel":
         """A view of the same weights that has these rules in place of this bundle's."""
         view = copy.copy(self)
         view.config = copy.copy(self.config)
@@ -273,7 +272,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
             `actions`, the answer; `supports`, those used, best first; `draft`, the bootstrap's own answer;
             `answered_by`, "draft" or "icl"; `dropped_supports`, how many did not fit in the context; and
             `finished`, false if decoding gave up before the answer ended. Where a taught phrase was used,
-            `rules` names its rule, and the supports and the draft are those of the instruction without it.
+            `rules` names its rule, and the supports and the draft are in known words.
 
             A bundle that was trained after release 0.1 adds `familiar`, `referent`, `confidence`, `warnings`
             and `analogy`, which docs/api.md describes.
@@ -321,7 +320,8 @@ class DemoGenModel(DemoGenPreTrainedModel):
         instruction, notes = clean_instruction(query.get("instruction")), list[str]()
         if allow_unknown_words and rules:
             instruction, notes = in_known_words(instruction, {*words, *taught})
-        instruction, used = take_phrases(instruction, rules)
+        given = instruction
+        instruction, used = take_phrases(given, rules)
         if not instruction:
             raise InputError(f"the taught phrase {used[0].phrase!r} needs an instruction to go with")
         if allow_unknown_words:
@@ -330,8 +330,13 @@ class DemoGenModel(DemoGenPreTrainedModel):
         elif rules:
             refuse_near_misses(instruction, words, [rule.phrase for rule in rules])
         plain["instruction"] = instruction
-        episode = self.processor.encode_query(plain)
-        return ParsedQuery(query["instruction"], plain, episode, notes, used, bool(notes))
+        episode = self.processor.encode_query(plain, self.bootstrap.config.sees_far)
+        doubts = self.processor.beyond_training(episode) + [
+            f"{rule.phrase!r} is read as {rule.stand_in!r}, so the two get the same actions here"
+            for rule in used
+            if is_crowded(rule, given)
+        ]
+        return ParsedQuery(query["instruction"], plain, episode, [*notes, *doubts], used, bool(notes))
 
     def answer(self, queries: Sequence[Record], supports: Sequence[Sequence[Record]]) -> list[Record]:
         """As `predict`, but from the given supports: for each query, a list of records, best first.
@@ -407,4 +412,4 @@ class DemoGenModel(DemoGenPreTrainedModel):
 
     def _record(self, work: Working) -> Record:
         doubts = doubts_of(work, self.processor, self.bootstrap, self.config.calibration or {})
-        return as_record(work, self.processor) | doubts
+        return as_record(work, self.processor, self.bootstrap) | doubts

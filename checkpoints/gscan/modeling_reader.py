@@ -264,16 +264,22 @@ class ReadingEncoder(Encoder):
         entities: Tensor,
         mirror_first_view: Tensor | None = None,
         training_labels: Tensor | None = None,
+        short_sighted: Tensor | None = None,
         **kwargs: Any,
     ) -> Memory:
-        """With `training_labels`, the decoder gets the entity on which they end, and the reader its loss."""
-        agent, entities = entities[:, 0, self.cell], without_agent(entities)
+        """With `training_labels`, the decoder gets the entity on which they end, and the reader its loss.
+
+        A state beyond training's grid is always `short_sighted` (B,): a far referent has no exact distance.
+        """
+        is_short = self.frame.is_beyond(entities)
+        is_short = is_short if short_sighted is None else is_short | short_sighted
+        agent, entities = entities[:, 0], without_agent(entities)
         present = entities.any(-1)
         logits, parts = self.reader(input_ids, entities), self.manner(input_ids)
         manner, loss = parts.sum(1), None
         if training_labels is not None:
             # Several entities may share that cell. With none there, any will do, and the loss is zero.
-            reached = self._reached(training_labels, entities[..., self.cell] - agent[:, None]) & present
+            reached = self._reached(training_labels, agent, entities) & present
             allowed = logits.masked_fill(~reached & reached.any(1, keepdim=True), MASKED)
             loss = logits.logsumexp(1) - allowed.logsumexp(1)
             loss = loss + MANNER_PRICE * manner.square().sum(1) + PHRASE_PRICE * parts.norm(dim=2).sum(1)
@@ -285,13 +291,16 @@ class ReadingEncoder(Encoder):
         return Memory(
             last_hidden_state=roles + 0.5 * looks,
             mask=functional.pad(present, (EDGES, 0), value=True),
-            facts=self.frame.locate(agent, entities[..., self.cell], mirror_first_view),
+            facts=self.frame.locate(
+                agent, entities, mirror_first_view, is_referent.bool() & is_short[:, None]
+            ),
             manner=manner,
             loss=loss,
         )
 
-    def _reached(self, labels: Tensor, offsets: Tensor) -> Tensor:
-        """(B, N): whether the actions end on each entity, given its offset (B, N, 2) from the agent."""
-        runs = describe_runs(labels.clamp(min=PAD), self.max_run)
-        rows, columns, _ = dead_reckon(self.frame.motions[runs.symbol], runs.length, self.frame.start_heading)
+    def _reached(self, labels: Tensor, agent: Tensor, entities: Tensor) -> Tensor:
+        """(B, N): whether the actions end on each entity."""
+        runs, heading = describe_runs(labels.clamp(min=PAD), self.max_run), self.frame.first_heading(agent)
+        rows, columns, _ = dead_reckon(self.frame.motions[runs.symbol], runs.length, heading)
+        offsets = entities[..., self.cell] - agent[:, None, self.cell]
         return (offsets[..., 0] == rows[:, -1:]) & (offsets[..., 1] == columns[:, -1:])

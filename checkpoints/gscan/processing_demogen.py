@@ -165,18 +165,24 @@ class DemoGenProcessor(ProcessorMixin):
                 episodes.append(self.encode(record))
         return BatchFeature(collate(episodes), tensor_type=return_tensors)
 
-    def encode_query(self, record: Record) -> Episode:
-        """Read a record's instruction and its state or image, and nothing else."""
+    def encode_query(self, record: Record, any_grid: bool = False) -> Episode:
+        """Read a record's instruction and its state or image, and nothing else.
+
+        `any_grid` admits rows and columns beyond training's, which only a model that `sees_far` can use.
+        """
         if not isinstance(record, Mapping):
             raise InputError(f"a query needs an instruction and a state, not {reprlib.repr(record)}")
-        return Episode(self.encode_words(record.get("instruction")), self._encode_scene(record))
+        return Episode(self.encode_words(record.get("instruction")), self._encode_scene(record, any_grid))
 
-    def _encode_scene(self, record: Record) -> np.ndarray:
+    def beyond_training(self, episode: Episode) -> list[str]:
+        return self._schema.beyond_training(episode.entities)
+
+    def _encode_scene(self, record: Record, any_grid: bool = False) -> np.ndarray:
         if self._pictures is not None:
             return self._pictures.encode(record.get("image"))
         if record.get("state") is None and record.get("image") is not None:
             raise InputError("this model was not trained on pictures; give it a state in place of the image")
-        return self._schema.encode(record.get("state"))
+        return self._schema.encode(record.get("state"), any_grid)
 
     def encode(self, record: Record) -> Episode:
         """Read a record whole: also its `actions`, `draft` and `supports`, where it has them."""

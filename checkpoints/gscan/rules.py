@@ -1,49 +1,85 @@
-"""A taught rule, which is a phrase that wraps some of an answer's actions in others, and its induction.
+"""Taught rules, and their induction.
 
-Induction finds the rules that turn an answer without the phrase into the answer with it.
+A query with a taught phrase is answered with known words in its place, or with none, and the rule then
+rewrites that answer. Induction finds the rules that turn such an answer into an example's actions.
 """
 
 import reprlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, product
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby, pairwise, product
+from typing import Any, ClassVar, NamedTuple
 
 from .records import InputError, clean_instruction
 
 Actions = tuple[str, ...]
+Finish = Callable[[list[str]], list[str]]  # from the start of an answer to all of it
 
 PRIOR = "a word may wrap actions; the rule family was chosen with Split G in view"
 
 
 @dataclass(frozen=True)
-class Rule:
-    """With `phrase` in an instruction, each action in `wraps` gets a prefix and a suffix.
+class BaseRule:
+    """With `phrase` in an instruction, `stand_in` takes its place, and `apply` rewrites the answer."""
+
+    phrase: str
+    stand_in: str = field(default="", kw_only=True)
+
+    kind: ClassVar[str]
+    prior: ClassVar[str]
+
+    def apply(self, actions: Iterable[str]) -> list[str]:
+        raise NotImplementedError
+
+    def in_words(self) -> str:
+        raise NotImplementedError
+
+    @staticmethod
+    def from_dict(stored: Any) -> "BaseRule":
+        match stored:
+            case {"kind": "synonym", "phrase": phrase, "stand_in": str(words)}:
+                return Synonym(clean_instruction(phrase), stand_in=clean_instruction(words))
+            case {"kind": "swap", "phrase": phrase, "stand_in": str(words), "old": str(old), "new": new}:
+                if is_symbols(new):
+                    return Swap(clean_instruction(phrase), old, tuple(new), stand_in=clean_instruction(words))
+            case {"kind": "weave", "phrase": phrase, "step": str(step), "links": [str(there), str(back)]}:
+                return Weave(clean_instruction(phrase), step, (there, back))
+            case {"wraps": wraps, "prefix": prefix, "suffix": suffix, "early": bool(early)}:
+                if all(map(is_symbols, (wraps, prefix, suffix))):
+                    phrase = clean_instruction(stored.get("phrase"))
+                    return Rule(phrase, tuple(wraps), tuple(prefix), tuple(suffix), early)
+        raise InputError(f"damaged: {reprlib.repr(stored)} is not a rule")
+
+    def to_dict(self) -> dict[str, Any]:
+        stored = {name: list(value) if type(value) is tuple else value for name, value in vars(self).items()}
+        return {"kind": self.kind, **stored}
+
+    def describe(self) -> dict[str, str]:
+        """How predictions and results name this rule."""
+        return {"phrase": self.phrase, "rule": self.in_words(), "prior": self.prior}
+
+
+@dataclass(frozen=True)
+class Rule(BaseRule):
+    """Each action in `wraps` gets a prefix and a suffix.
 
     Attributes:
         early: The prefix also precedes the unwrapped actions that lead up to the wrapped one.
     """
 
-    phrase: str
     wraps: Actions
     prefix: Actions
     suffix: Actions
     early: bool = False
 
-    @classmethod
-    def from_dict(cls, stored: Any) -> "Rule":
-        lists = (
-            [stored.get(name) for name in ("wraps", "prefix", "suffix")] if isinstance(stored, dict) else []
-        )
-        if not (lists and all(map(is_symbols, lists)) and isinstance(stored.get("early"), bool)):
-            raise InputError(f"damaged: {reprlib.repr(stored)} is not a rule")
-        wraps, prefix, suffix = (tuple(symbols or ()) for symbols in lists)
-        return cls(clean_instruction(stored.get("phrase")), wraps, prefix, suffix, stored["early"])
+    kind, prior = "wrap", PRIOR
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()
-        }
+        """As release 0.1 stored it, so that this kind alone needs no newer format."""
+        return {name: value for name, value in super().to_dict().items() if name not in ("kind", "stand_in")}
+
+    def describe(self) -> dict[str, str]:
+        return {"phrase": self.phrase, "rule": self.in_words()}
 
     def apply(self, actions: Iterable[str]) -> list[str]:
         rewritten: list[str] = []
@@ -68,9 +104,109 @@ class Rule:
             parts.append(f"after {'it' if self.prefix else each}, add {listed(self.suffix)}")
         return "; ".join(parts)
 
-    def describe(self) -> dict[str, str]:
-        """How predictions and results name this rule."""
-        return {"phrase": self.phrase, "rule": self.in_words()}
+
+@dataclass(frozen=True)
+class Synonym(BaseRule):
+    kind, prior = "synonym", "a word may mean the same as known words"
+
+    def apply(self, actions: Iterable[str]) -> list[str]:
+        return list(actions)
+
+    def in_words(self) -> str:
+        return f"read it as {self.stand_in!r}"
+
+
+@dataclass(frozen=True)
+class Swap(BaseRule):
+    """The phrase does what its stand-in does, with `new` in place of each `old`."""
+
+    old: str
+    new: Actions
+
+    kind, prior = "swap", "a word may act as known words do, with actions of its own for one of theirs"
+
+    def apply(self, actions: Iterable[str]) -> list[str]:
+        return [each for action in actions for each in (self.new if action == self.old else (action,))]
+
+    def in_words(self) -> str:
+        return f"read it as {self.stand_in!r}, and replace each {self.old!r} by {listed(self.new)}"
+
+
+@dataclass(frozen=True)
+class Weave(BaseRule):
+    """Two runs of `step` with one action between them take turns, a step at a time.
+
+    Attributes:
+        links: The action between the runs, and the one that leads back. Either may come first.
+    """
+
+    step: str
+    links: Actions
+
+    kind, prior = "weave", "a word may interleave two runs; the rule was chosen with gSCAN's adverbs in view"
+
+    def apply(self, actions: Iterable[str], finish: Finish | None = None) -> list[str]:
+        """If the first run now ends last, what follows may differ, so `finish` writes it again."""
+        actions = list(actions)
+        legs = _legs(actions, self.step)
+        if legs is None or legs.link not in self.links:
+            return actions
+        links = legs.link, self.links[1 - self.links.index(legs.link)]
+        pairs = min(legs.first, legs.second)
+        order = [0, 1] * pairs + [0] * (legs.first - pairs) + [1] * (legs.second - pairs)
+        woven = [*legs.before, self.step]
+        for last, leg in pairwise(order):
+            woven += [*[links[last]] * (leg != last), self.step]
+        return finish(woven) if finish and legs.after and order[-1] == 0 else [*woven, *legs.after]
+
+    def in_words(self) -> str:
+        there, back = self.links
+        return f"two runs of {self.step!r} take turns, with {there!r} and {back!r} between their steps"
+
+
+class Legs(NamedTuple):
+    before: Actions
+    first: int
+    link: str
+    second: int
+    after: Actions
+
+
+def _legs(actions: Sequence[str], step: str) -> Legs | None:
+    """The parts of an answer that has exactly two runs of `step`, with one action between them."""
+    parts = [tuple(part) for _, part in groupby(actions, step.__eq__)]
+    before = parts.pop(0) if parts and parts[0][0] != step else ()
+    if len(parts) not in (3, 4) or len(parts[1]) > 1:
+        return None
+    return Legs(before, len(parts[0]), parts[1][0], len(parts[2]), parts[3] if parts[3:] else ())
+
+
+def rewritten(actions: list[str], rules: Sequence[BaseRule], finish: Finish | None = None) -> list[str]:
+    """Apply rules in their order, but weaves first, since only a plain answer has two unbroken runs."""
+    heirs: list[tuple[str, str]] = []  # an action that replaced another is wrapped as that one would be
+    for rule in sorted(rules, key=lambda rule: not isinstance(rule, Weave)):
+        if isinstance(rule, Rule):
+            rule = replace(rule, wraps=(*rule.wraps, *(new for old, new in heirs if old in rule.wraps)))
+        elif isinstance(rule, Swap) and len(rule.new) == 1:
+            heirs.append((rule.old, rule.new[0]))
+        actions = rule.apply(actions, finish) if isinstance(rule, Weave) else rule.apply(actions)
+    return actions
+
+
+def priors_of(described: Iterable[Mapping[str, str]]) -> str:
+    """Of rules as `describe` gives them."""
+    return "; ".join(dict.fromkeys(rule.get("prior", PRIOR) for rule in described))
+
+
+def added_actions(rule: BaseRule) -> Actions:
+    match rule:
+        case Rule():
+            return rule.prefix + rule.suffix
+        case Swap():
+            return rule.new
+        case Weave():
+            return rule.links
+    return ()
 
 
 def is_symbols(value: object) -> bool:
@@ -85,20 +221,33 @@ def has_phrase(instruction: str, phrase: str) -> bool:
     return f" {phrase} " in f" {instruction} "
 
 
-def without_phrase(instruction: str, phrase: str) -> str:
-    """A clean instruction, less every occurrence of a phrase's whole words."""
+def without_phrase(instruction: str, phrase: str, stand_in: str = "") -> str:
+    """A clean instruction, with `stand_in` for every occurrence of a phrase's whole words."""
+    if stand_in:  # spaces are doubled so that neighbouring occurrences share none
+        spaced = f" {instruction.replace(' ', '  ')} "
+        return " ".join(spaced.replace(f" {phrase.replace(' ', '  ')} ", f" {stand_in} ").split())
     padded = f" {instruction} "
     while f" {phrase} " in padded:
         padded = padded.replace(f" {phrase} ", " ")
     return padded.strip()
 
 
-def take_phrases(instruction: str, rules: Sequence[Rule]) -> tuple[str, list[Rule]]:
-    """What is left of a clean instruction without the rules' phrases, and those rules in the order taught."""
+def is_crowded(rule: BaseRule, instruction: str) -> bool:
+    """Whether the instruction has a swap's stand-in already, whose own actions would be replaced too."""
+    return isinstance(rule, Swap) and has_phrase(instruction, rule.stand_in)
+
+
+def take_phrases(instruction: str, rules: Sequence[BaseRule]) -> tuple[str, list[BaseRule]]:
+    """A clean instruction in known words, and the rules that this took, in the order taught.
+
+    Of several rules for one phrase, the first that is not crowded is taken.
+    """
     used = set()
-    for rule in sorted(rules, key=lambda rule: -len(rule.phrase)):  # a phrase may contain a shorter one
-        if has_phrase(instruction, rule.phrase):
-            instruction = without_phrase(instruction, rule.phrase)
+    for phrase in sorted(dict.fromkeys(rule.phrase for rule in rules), key=lambda phrase: -len(phrase)):
+        if has_phrase(instruction, phrase):  # longest first, as a phrase may contain a shorter one
+            own = (rule for rule in rules if rule.phrase == phrase)
+            rule = min(own, key=lambda rule: is_crowded(rule, instruction))
+            instruction = without_phrase(instruction, phrase, rule.stand_in)
             used.add(rule)
     return instruction, [rule for rule in rules if rule in used]
 
@@ -116,8 +265,39 @@ class Pair(NamedTuple):
         return self.plain != self.shown
 
 
+def find_swaps(phrase: str, stand_in: str, pairs: Sequence[Pair], olds: Collection[str]) -> list[Swap]:
+    """Each way to explain all the pairs by replacing one of the actions `olds`."""
+    plain, shown = next(pair for pair in pairs if pair.is_changed)
+    swaps = []
+    for old in sorted(set(plain).intersection(olds)):
+        start, size = plain.index(old), 1 + (len(shown) - len(plain)) // plain.count(old)
+        if 1 <= size <= MOST_ADDED:
+            swaps.append(Swap(phrase, old, shown[start : start + size], stand_in=stand_in))
+    return [swap for swap in swaps if all(swap.apply(pair.plain) == list(pair.shown) for pair in pairs)]
+
+
+def find_weaves(phrase: str, pairs: Sequence[Pair]) -> list[Weave]:
+    """Each weave that explains all the pairs, but for the endings that a model would write again."""
+    first = next((pair for pair in pairs if pair.is_changed), Pair((), ()))
+    weaves = [
+        Weave(phrase, step, (legs.link, back))
+        for step in sorted(set(first.plain))
+        if (legs := _legs(first.plain, step))
+        for back in first.shown[len(legs.before) + 3 :][:1]
+        if back != step
+    ]
+
+    def fits(weave: Weave, plain: Actions, shown: Actions) -> bool:
+        def as_shown(start: list[str]) -> list[str]:
+            return [*start, *(action for action in shown[len(start) :] if action != weave.step)]
+
+        return list(shown) in (weave.apply(plain), weave.apply(plain, as_shown))
+
+    return [weave for weave in weaves if all(fits(weave, *pair) for pair in pairs)]
+
+
 class Fit(NamedTuple):
-    """A rule as far as examples fix it. An action that is in neither set has not occurred."""
+    """A wrapping rule as far as examples fix it. An action that is in neither set has not occurred."""
 
     prefix: Actions
     suffix: Actions

@@ -16,6 +16,7 @@ import numpy as np
 
 from .records import POSITION, Entity, InputError, Value, clean_entity, clean_value, list_entities, located
 
+MAX_POSITION = 127  # of a row or a column beyond training's grid
 _REMEMBERED_ENTITIES = 1 << 16
 _brief = reprlib.Repr()
 _brief.maxlist = 12
@@ -50,7 +51,7 @@ class StateSchema:
             for attribute in self.attributes
             if any(clean_value(attribute.name, value) != value for value in attribute.values)
         }
-        self._remembered: dict[str, tuple[int, ...]] = {}
+        self._remembered: dict[tuple[str, bool], tuple[int, ...]] = {}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "StateSchema":
@@ -60,12 +61,14 @@ class StateSchema:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def encode(self, state: object) -> np.ndarray:
+    def encode(self, state: object, any_grid: bool = False) -> np.ndarray:
         """Value indices of shape (entities, attributes), 0 where absent.
 
-        The agent stays first and the others are sorted, so their order in a file can leak nothing.
+        The agent stays first and the others are sorted, so their order in a file can leak nothing. With
+        `any_grid`, the indices of rows and columns count on past those of training.
         """
-        rows = [self._encode_entity(entity, number) for number, entity in enumerate(list_entities(state), 1)]
+        entities = enumerate(list_entities(state), 1)
+        rows = [self._encode_entity(entity, number, any_grid) for number, entity in entities]
         if self._agent_marks:
             self._check_agent(rows)
         agents = int(bool(rows) and any(rows[0][column] for column in self._position_columns))
@@ -73,27 +76,40 @@ class StateSchema:
             rows[agents:] = sorted(rows[agents:])
         return np.array(rows, dtype=np.int16).reshape(len(rows), len(self.attributes))
 
-    def _encode_entity(self, entity: object, number: int) -> tuple[int, ...]:
+    def beyond_training(self, rows: np.ndarray) -> list[str]:
+        """A warning if encoded entities stand outside training's grid."""
+        for column in self._position_columns:
+            name, size = self.attributes[column].name, len(self.attributes[column].values)
+            if (furthest := rows[:, column].max(initial=0)) > size:
+                return [f"the state reaches {name} {furthest - 1}, and training only {name} {size - 1}"]
+        return []
+
+    def _encode_entity(self, entity: object, number: int, any_grid: bool) -> tuple[int, ...]:
         # A data set repeats a few thousand entities millions of times.
-        key = repr(entity)
+        key = repr(entity), any_grid
         if (row := self._remembered.get(key)) is None:
             with located(f"entity {number} of the state"):
-                row = self._look_up(clean_entity(entity, self._codes))
+                row = self._look_up(clean_entity(entity, self._codes), any_grid)
             if len(self._remembered) < _REMEMBERED_ENTITIES:
                 self._remembered[key] = row
         return row
 
-    def _look_up(self, entity: Entity) -> tuple[int, ...]:
+    def _look_up(self, entity: Entity, any_grid: bool) -> tuple[int, ...]:
         row = [0] * len(self.attributes)
         for name, value in entity.items():
             if name not in self._columns:
                 known = ", ".join(self._columns) or "no attributes"
                 raise InputError(f"unknown attribute {name!r} (value {value!r}); training had {known}")
             column = self._columns[name]
-            if value not in self._indices[column]:
+            is_open = any_grid and column in self._position_columns
+            if value in self._indices[column]:
+                row[column] = self._indices[column][value]
+            elif is_open and isinstance(value, int) and 0 <= value <= MAX_POSITION:
+                row[column] = value + 1
+            else:
                 known = _brief.repr(self.attributes[column].values)
+                known += f", and the limit is {MAX_POSITION}" * is_open
                 raise InputError(f"{name} {value!r} is outside the model's schema; training had {known}")
-            row[column] = self._indices[column][value]
         for attribute, index in zip(self.attributes, row, strict=True):
             if attribute.required and not index:
                 raise InputError(f"{attribute.name} is missing; every entity in training had one")

@@ -14,7 +14,16 @@ import torch
 
 from .candidates import Candidate, batch_limit, rank_by_manner, rank_candidates
 from .configuration_demogen import InContextConfig, SupportSettings
-from .episodes import END, Episode, collate, from_run_tokens, rows_at_once, split_off_long, to_run_tokens
+from .episodes import (
+    END,
+    START,
+    Episode,
+    collate,
+    from_run_tokens,
+    rows_at_once,
+    split_off_long,
+    to_run_tokens,
+)
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import Record
@@ -49,6 +58,12 @@ def solve(model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | No
             for row in model.decode(memory, max_tokens=max_tokens).tolist()
         ]
     return answers
+
+
+def continued(model: Seq2SeqModel, episode: Episode, start: np.ndarray) -> list[int]:
+    """The greedy answer that begins with the tokens `start`."""
+    prefix = torch.tensor([[START, *start]], device=model.device)
+    return model.generate(**collate([episode], model.device), decoder_input_ids=prefix)[0, 1:].tolist()
 
 
 @torch.no_grad()
@@ -100,8 +115,8 @@ def sample_supports(
 
     def solved(query: Episode, candidate: Candidate, answer: list[int]) -> Support:
         actions = processor.decode_actions(answer)
-        record = {"instruction": processor.decode_words(candidate.words), "actions": actions}
-        record["score"] = candidate.score
+        words = processor.decode_words(candidate.words)
+        record = {"instruction": words, "actions": actions, "score": candidate.score}
         # A model may fold loops otherwise than training does.
         has_loops = processor.max_loop > 1
         target = processor.encode_actions(actions) if has_loops else as_target(answer, processor.max_run)

@@ -1,29 +1,38 @@
-"""From examples to rules: find the new phrase, answer without it, and induce the rewrite between the two.
+"""From examples to rules: find the new phrase, try known words in its place, and explain what still differs.
 
+An example is one corner of an analogy: the new phrase is to its actions as known words are to their answer.
 A bundle keeps a note of how training used its words, so that it can be taught without its data.
 """
 
 import json
 import re
 import reprlib
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import pairwise
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from .candidates import surprises
 from .hub import SavedFiles
 from .records import MAX_ACTIONS, InputError, Record, clean_instruction, fold, located
 from .rules import (
     MOST_ADDED,
     Actions,
+    BaseRule,
     Fit,
     Pair,
     Rule,
+    Swap,
+    Synonym,
+    added_actions,
     disagreements,
     explain,
+    find_swaps,
+    find_weaves,
     has_phrase,
     is_symbols,
     listed,
@@ -35,6 +44,7 @@ from .rules import (
 FILE = "usage.json"
 EDGE = ""  # stands for the start and the end of an instruction
 MOST_BORROWED = 2  # known words on each side that a new phrase may include
+MOST_STAND_INS = 96  # tried for one phrase
 
 _WORD_BREAK = re.compile(r"[\s_-]+")
 
@@ -90,10 +100,26 @@ class Usage:
                 continue
             phrase = " ".join([*opening, core, *ending])
             if all(has_phrase(instruction, phrase) for instruction in instructions):
-                closing = sum(self._closes_up(instruction, phrase) for instruction in instructions)
+                closing = sum(self.closes_up(instruction, phrase) for instruction in instructions)
                 if 2 * closing >= len(instructions):  # training cannot have had every pair that makes sense
                     return phrase
         return None
+
+    def fillers(self, instructions: Sequence[str], phrase: str) -> list[str]:
+        """Known wordings of one or two words for the place of `phrase`. The best fitting come first.
+
+        One word may fit only on one side, since training may have held out its pairing with the other.
+        """
+        fit: Counter[str] = Counter()
+        for instruction in instructions:
+            before, _, after = (part.split() for part in f" {instruction} ".partition(f" {phrase} "))
+            left, right = [EDGE, *before][-1], [*after, EDGE][0]
+            opening = self.followers.get(left, set()) - {EDGE}
+            closing = {word for word, after in self.followers.items() if right in after} - {EDGE}
+            fit.update([*opening, *closing, *opening & closing])
+            fit.update(2 * [f"{a} {b}" for a in opening for b in self.followers.get(a, set()) & closing])
+        ranked = sorted(fit, key=lambda words: (-fit[words], words))
+        return [words for words in ranked if not has_phrase(words, phrase)][:MOST_STAND_INS]
 
     def says_nothing(self, word: str) -> bool:
         """Whether training never had another word in its place, as with an only article."""
@@ -105,7 +131,7 @@ class Usage:
         own = self.followers.get(word, set()) - {word}
         return any(word in after and own & after for after in self.followers.values())
 
-    def _closes_up(self, instruction: str, phrase: str) -> bool:
+    def closes_up(self, instruction: str, phrase: str) -> bool:
         before, _, after = (part.split() for part in f" {instruction} ".partition(f" {phrase} "))
         return [*after, EDGE][0] in self.followers.get([EDGE, *before][-1], ())
 
@@ -130,8 +156,8 @@ class Example(NamedTuple):
 
 
 class Rival(NamedTuple):
-    rule: Rule
-    decided_by: Actions  # an answer without the phrase, which this rule and the taken one rewrite differently
+    rule: BaseRule
+    decided_by: Actions = ()  # an answer without the phrase, which two wrapping rules rewrite differently
 
 
 @dataclass(frozen=True)
@@ -141,29 +167,44 @@ class Lesson:
     Attributes:
         rivals: Other rules that explain every example and disagree with `rule` elsewhere, likeliest first.
         like: A trained phrase whose set of actions `rule` took over.
+        spares: Rules for a query that already has the stand-in of `rule`.
     """
 
-    rule: Rule
+    rule: BaseRule
     examples: int
     rivals: tuple[Rival, ...] = ()
     like: str | None = None
+    spares: tuple[Swap, ...] = ()
 
     def __str__(self) -> str:
         phrase, plural = self.rule.phrase, "s" * (self.examples > 1)
         lines = [f"{phrase!r}, from {self.examples} example{plural}: {self.rule.in_words()}."]
+        if self.spares:
+            others = " or ".join(repr(spare.stand_in) for spare in self.spares)
+            lines.append(f"  In a query that has {self.rule.stand_in!r} too, it is read as {others}.")
         if self.rivals:
-            why = (
-                f"training's {self.like!r} treats these actions alike" if self.like else "it is the simplest"
-            )
+            why = "it is the likeliest" if self.rule.stand_in else "it is the simplest"
+            why = f"training's {self.like!r} treats these actions alike" if self.like else why
             lines.append(f"  This rule was taken because {why}. Others fit too:")
-        for rival, answer in self.rivals[:MOST_RIVALS_SHOWN]:
-            lines.append(f"  - {rival.in_words()}.")
-            lines.append(
-                f"    To decide, add an example whose answer without {phrase!r} has {listed(answer)}."
-            )
+        for rival in self.rivals[:MOST_RIVALS_SHOWN]:
+            lines += [
+                f"  - {rival.rule.in_words()}.",
+                f"    To decide, add an example {self._advice(rival)}.",
+            ]
         if len(self.rivals) > MOST_RIVALS_SHOWN:
             lines.append(f"  - and {len(self.rivals) - MOST_RIVALS_SHOWN} more.")
         return "\n".join(lines)
+
+    def _advice(self, rival: Rival) -> str:
+        if rival.decided_by:
+            return f"whose answer without {self.rule.phrase!r} has {listed(rival.decided_by)}"
+        taken, other = self.rule, rival.rule
+        if isinstance(taken, Swap) and isinstance(other, Swap):
+            counts = f"more or fewer {taken.old!r} than {other.stand_in!r} would give {other.old!r}"
+            return f"in which {taken.stand_in!r} would give {counts}"
+        if taken.stand_in and other.stand_in:
+            return f"in which {taken.stand_in!r} and {other.stand_in!r} would give different actions"
+        return "with other words and another state"
 
 
 def read_example(place: str, record: object) -> Example:
@@ -183,20 +224,19 @@ def read_example(place: str, record: object) -> Example:
 
 def learn_rules(
     bundle: Any, examples: Sequence[Example], phrase: str | None
-) -> tuple[list[Rule], list[Lesson]]:
+) -> tuple[list[BaseRule], list[Lesson]]:
     """The rules that a `DemoGenModel` should have after these examples, and what each phrase taught it."""
     if not examples:
         raise InputError("there are no examples")
     with located("the phrase to teach"):
         phrase = None if phrase is None else clean_instruction(phrase)
     rules, lessons, processor = bundle.rules, [], bundle.processor
-    known = {*processor.symbols, *(action for rule in rules for action in (*rule.prefix, *rule.suffix))}
+    known = {*processor.symbols, *(action for rule in rules for action in added_actions(rule))}
     examples = [example if example.as_written else _respelt(example, known) for example in examples]
-    for new, group in by_phrase(examples, set(processor.words), rules, bundle.usage, phrase).items():
-        rules = [rule for rule in rules if rule.phrase != new]
-        answer = partial(_plain_answers, bundle.with_rules(rules))
-        lessons.append(learn(new, group, answer, bundle.usage, processor.symbols))
-        rules.append(lessons[-1].rule)
+    for core, optional, group in by_phrase(examples, set(processor.words), rules, bundle.usage, phrase):
+        rules = [rule for rule in rules if rule.phrase not in (core, optional)]
+        lessons.append(learn(bundle.with_rules(rules), core, optional, group))
+        rules += [lessons[-1].rule, *lessons[-1].spares]
     return rules, lessons
 
 
@@ -237,46 +277,38 @@ def _letters(action: str) -> str:
     return _WORD_BREAK.sub("", fold(action))
 
 
-def _plain_answers(bundle: Any, queries: Sequence[tuple[str, Record]]) -> list[list[str]]:
-    parsed = []
-    for place, query in queries:
-        with located(place):
-            parsed.append(bundle.parse(query))
-    if bundle.needs_given_supports:
-        found = bundle.draft_parsed(parsed)
-    else:
-        found = bundle.predict_parsed(parsed, list_supports=False)
-    for (place, query), record in zip(queries, found, strict=True):
-        if not record["finished"]:
-            raise InputError(f"{place}: the model's answer to {query['instruction']!r} does not end")
-    return [record["actions"] for record in found]
-
-
 def by_phrase(
     examples: Iterable[Example],
     known: Collection[str],
-    rules: Sequence[Rule],
+    rules: Sequence[BaseRule],
     usage: Usage,
     given: str | None,
-) -> dict[str, list[Example]]:
-    """The examples of each phrase to teach: the `given` one, their unknown words, or one taught before."""
+) -> list[tuple[str, str, list[Example]]]:
+    """Each phrase to teach: the `given` one, some unknown words, or one taught before.
+
+    With it come the phrase around it that its instructions could do without, and its examples.
+    """
     groups: dict[str, list[Example]] = defaultdict(list)
     for example in examples:
         with located(example.place):
             groups[_core(example.instruction, known, rules, usage, given)].append(example)
-    phrases: dict[str, list[Example]] = defaultdict(list)
+    phrases: dict[str, tuple[str, str, list[Example]]] = {}
     for core, group in groups.items():
+        optional = core
         if given is None and core not in [rule.phrase for rule in rules]:
-            # Training knows nothing of the neighbours of a taught phrase.
-            others = [rule for rule in rules if not has_phrase(core, rule.phrase)]
-            instructions = [take_phrases(example.instruction, others)[0] for example in group]
-            core = usage.optional_phrase(instructions, core) or core
-        phrases[core] += group
-    return phrases
+            optional = usage.optional_phrase(_in_trained_words(group, core, rules), core) or core
+        phrases.setdefault(optional, (core, optional, []))[2].extend(group)
+    return list(phrases.values())
+
+
+def _in_trained_words(examples: Sequence[Example], phrase: str, rules: Sequence[BaseRule]) -> list[str]:
+    """All but `phrase`. Training knows nothing of the neighbours of a taught phrase."""
+    others = [rule for rule in rules if not has_phrase(phrase, rule.phrase)]
+    return [take_phrases(example.instruction, others)[0] for example in examples]
 
 
 def _core(
-    instruction: str, known: Collection[str], rules: Sequence[Rule], usage: Usage, given: str | None
+    instruction: str, known: Collection[str], rules: Sequence[BaseRule], usage: Usage, given: str | None
 ) -> str:
     if given is not None:
         if not has_phrase(instruction, given):
@@ -300,25 +332,134 @@ def _core(
     return taught[0].phrase
 
 
-def learn(
-    phrase: str,
-    examples: Sequence[Example],
-    answer: Callable[[list[tuple[str, Record]]], list[list[str]]],
-    usage: Usage,
-    symbols: Collection[str],
-) -> Lesson:
-    """`answer` solves queries, each given with its place. `symbols` are the actions that training had."""
-    queries = []
-    for example in examples:
-        if not (rest := without_phrase(example.instruction, phrase)):
-            raise InputError(f"{example.place}: without {phrase!r}, nothing is left of the instruction")
-        queries.append((example.place, example.record | {"instruction": rest}))
-    pairs = [
-        Pair(tuple(plain), shown.actions) for plain, shown in zip(answer(queries), examples, strict=True)
+def learn(bundle: Any, core: str, optional: str, examples: Sequence[Example]) -> Lesson:
+    """The simplest explanation: a synonym, or else a swap, or else a rewrite of the answer without a word.
+
+    A trained phrase that only wraps actions is no simpler than its rule, so it comes after a clear one.
+    """
+    usage: Usage = bundle.usage
+    instructions = _in_trained_words(examples, core, bundle.rules)
+    pairs = _without(bundle, optional, examples)
+    fits = explain(pairs)
+    wrapping = [lesson_from(optional, fits, pairs, usage, bundle.processor.symbols)] if fits else []
+    rewriting = wrapping or [Lesson(weave, len(pairs)) for weave in find_weaves(optional, pairs)]
+
+    # Only the models read a stand-in, and they know nothing of what was taught.
+    wordings = [
+        words for words in usage.fillers(instructions, core) if not take_phrases(words, bundle.rules)[1]
     ]
-    if not (fits := explain(pairs)):
-        raise InputError(_refusal(phrase, examples, pairs))
-    return lesson_from(phrase, fits, pairs, usage, symbols)
+    standing = _standing_in(bundle, core, examples, wordings, pairs)
+    if any(usage.closes_up(instruction, optional) for instruction in instructions) and rewriting:
+        is_open = len({(fit.prefix, fit.suffix, fit.early) for fit in fits}) > 1
+        standing = [
+            rule
+            for rule in standing
+            if (isinstance(rule, Synonym) and is_open)
+            or not any(has_phrase(wrapper, rule.stand_in) for wrapper in usage.wrapping)
+            if isinstance(rule, Synonym) or rule.stand_in.count(" ") <= core.count(" ")
+        ]
+    if not (standing or rewriting):
+        raise InputError(_refusal(optional, examples, pairs))
+    if not standing:
+        return rewriting[0]
+
+    taken = standing[0]
+    # A longer wording of the same words adds nothing, as "small green" does not to "green".
+    alike = [rule for rule in standing[1:] if type(rule) is type(taken)]
+    alike = [rule for rule in alike if not any(_extends(rule, other) for other in (taken, *alike))]
+    spares = [
+        rule for rule in alike if isinstance(rule, Swap) and added_actions(rule) == added_actions(taken)
+    ]
+    # With no state, nothing tells apart two words that each give one action.
+    rivals = [
+        rule for rule in alike if bundle.config.bootstrap_config["attribute_kinds"] or rule not in spares
+    ]
+    rivals += [lesson.rule for lesson in rewriting if isinstance(taken, Synonym)]
+    return Lesson(taken, len(examples), tuple(map(Rival, rivals)), spares=tuple(spares))
+
+
+def _extends(rule: BaseRule, other: BaseRule) -> bool:
+    return rule.stand_in != other.stand_in and has_phrase(rule.stand_in, other.stand_in)
+
+
+def _answers(bundle: Any, queries: Sequence[tuple[Example, str]]) -> list[Record]:
+    """For each example, with another instruction."""
+    parsed = []
+    for example, instruction in queries:
+        with located(example.place):
+            parsed.append(bundle.parse(example.record | {"instruction": instruction}))
+    if bundle.needs_given_supports:
+        return bundle.draft_parsed(parsed)
+    return bundle.predict_parsed(parsed, list_supports=False)
+
+
+def _without(bundle: Any, phrase: str, examples: Sequence[Example]) -> list[Pair]:
+    """Each example beside its answer without the phrase. None if the phrase is a whole instruction."""
+    queries = [(example, without_phrase(example.instruction, phrase)) for example in examples]
+    if not all(rest for _, rest in queries):
+        return []
+    found = _answers(bundle, queries)
+    if not all(record["finished"] for record in found):
+        return []
+    return [Pair(tuple(own["actions"]), shown.actions) for own, shown in zip(found, examples, strict=True)]
+
+
+def _standing_in(
+    bundle: Any, phrase: str, examples: Sequence[Example], wordings: Sequence[str], without: Sequence[Pair]
+) -> list[BaseRule]:
+    """The synonyms and swaps that explain all the examples, simplest and then likeliest first."""
+    naming = bundle.grounding.naming_words if bundle.grounding else set()
+    tried: dict[str, list[Pair]] = {words: [] for words in wordings}
+    own: dict[str, set[str]] = defaultdict(set)  # actions of a wording's answer that another's lacks
+    rules: dict[str, list[BaseRule]] = {}
+    for example in examples:
+        queries = [(example, without_phrase(example.instruction, phrase, words)) for words in tried]
+        answers = _sound(dict(zip(tried, _answers(bundle, queries), strict=True)))
+        tried = {words: [*tried[words], Pair(answer, example.actions)] for words, answer in answers.items()}
+        for words, answer in answers.items():
+            # A word that picks an entity has no action of its own, whatever the way there takes.
+            if naming.isdisjoint(words.split(" ")):
+                own[words].update(action for other in answers.values() for action in {*answer} - {*other})
+        rules = {
+            words: [*find_swaps(phrase, words, pairs, own[words])]
+            if any(pair.is_changed for pair in pairs)
+            else [Synonym(phrase, stand_in=words)]
+            for words, pairs in tried.items()
+        }
+        tried = {words: pairs for words, pairs in tried.items() if rules[words]}
+    # Words that changed nothing are no evidence of a meaning, unless the state bears them out.
+    shown = [words for words in tried if tried[words] != without or naming.issuperset(words.split(" "))]
+    surprise = dict(zip(shown, _surprises(bundle, phrase, examples, shown), strict=True))
+    return sorted(
+        (rule for words in shown for rule in rules[words]),
+        key=lambda rule: (len(added_actions(rule)), rule.stand_in.count(" "), surprise[rule.stand_in]),
+    )
+
+
+def _sound(answers: Mapping[str, Record]) -> dict[str, Actions]:
+    """Those that end, and have no warning but the ones that all have."""
+    warnings = {words: set(record.get("warnings", ())) for words, record in answers.items()}
+    shared = set.intersection(*warnings.values()) if len(warnings) > 1 else set()
+    return {
+        words: tuple(record["actions"])
+        for words, record in answers.items()
+        if record["finished"] and warnings[words] <= shared
+    }
+
+
+def _surprises(bundle: Any, phrase: str, examples: Sequence[Example], wordings: Sequence[str]) -> list[float]:
+    """How unlikely the generator finds each wording in the examples' states."""
+    if bundle.generator is None or len(wordings) < 2:
+        return [0.0] * len(wordings)
+    episodes = [
+        [
+            bundle.parse(one.record | {"instruction": without_phrase(one.instruction, phrase, words)}).episode
+            for words in wordings
+        ]
+        for one in examples
+    ]
+    instructions = [[tuple(episode.words.tolist()) for episode in each] for each in episodes]
+    return np.sum(surprises(bundle.generator, [each[0] for each in episodes], instructions), 0).tolist()
 
 
 def lesson_from(
@@ -328,19 +469,24 @@ def lesson_from(
     actions = {*symbols} if not usage.classes else set().union(*usage.classes)
     actions = actions.union(*(fit.wrapped | fit.spared for fit in fits))
     taken, *others = ranked_rules(phrase, fits, usage.classes, actions)
-    rivals: list[Rival] = []
+    rivals: dict[Rule, Actions] = {}
     seen = {part for pair in pairs for part in (*zip(pair.plain), *pairwise(pair.plain))}
     for rule in others:
-        is_new = all(any(disagreements(rival.rule, rule, actions)) for rival in rivals)
+        is_new = all(any(disagreements(rival, rule, actions)) for rival in rivals)
         if is_new and (first := next(disagreements(taken, rule, actions), None)):
             # Advice to add what an example already has would not be understood.
             unseen = (answer for answer in disagreements(taken, rule, actions) if answer not in seen)
-            rivals.append(Rival(rule, next(unseen, first)))
+            rivals[rule] = next(unseen, first)
     like = [known for known, sets in usage.wrapping.items() if sorted(taken.wraps) in sets.values()]
-    return Lesson(taken, len(pairs), tuple(rivals), next(iter(like), None))
+    return Lesson(taken, len(pairs), tuple(starmap(Rival, rivals.items())), next(iter(like), None))
 
 
 def _refusal(phrase: str, examples: Sequence[Example], pairs: Sequence[Pair]) -> str:
+    if not pairs:
+        return (
+            f"{examples[0].place}: no known words in place of {phrase!r} explain its examples, and without "
+            "it nothing is left that the model can answer"
+        )
     if not any(pair.is_changed for pair in pairs):
         return (
             f"{examples[0].place}: {phrase!r} changes nothing in any of its examples; "
@@ -358,6 +504,6 @@ def _refusal(phrase: str, examples: Sequence[Example], pairs: Sequence[Pair]) ->
     return (
         f"{examples[number].place}: no rule for {phrase!r} explains this example"
         f"{' together with the earlier ones' * (alone is None)}. Without {phrase!r} the model answers "
-        f"{plain}, and the example has {shown}. A rule can only add the same few actions, at most "
-        f"{MOST_ADDED}, around every action of some kinds"
+        f"{plain}, and the example has {shown}. A phrase can stand for known words, replace one "
+        f"of their actions, add at most {MOST_ADDED} actions around others, or interleave two runs"
     )

@@ -84,7 +84,7 @@ def test_the_command_writes_a_bundle_that_knows_the_words_and_answers_the_rest_a
 @pytest.mark.parametrize(
     ("second", "named"),
     [
-        (example("walk to a circle wuggly", "walk to a circle while zigzagging"), "no rule for 'wuggly'"),
+        (HOP | {"instruction": "walk to a circle wuggly", "actions": ["walk"]}, "no rule for 'wuggly'"),
         (example("push a square daxly", "push a square hesitantly"), "together with the earlier ones"),
         (example("walk to a circle please", "walk to a circle"), "'please' changes nothing"),
         (example("walk to a circle", "walk to a circle"), "has no new word"),

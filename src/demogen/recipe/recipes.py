@@ -184,10 +184,9 @@ def _validate(settings: Settings) -> None:
         if values[name] != value:
             raise InputError(f"{flag(name, values[name])} conflicts with {reason}; leave the flag out")
     models = [ARCHITECTURE, *["icl.model.architecture"] * (settings.method == "in-context")]
-    if settings.max_loop > 1 and (
-        name := next((n for n in models if values[n] in COUNTING_ARCHITECTURES), None)
-    ):
-        raise InputError(f"{name} {values[name]} cannot read loops; add --max-loop 1")
+    for name in models:
+        if settings.max_loop > 1 and values[name] in COUNTING_ARCHITECTURES:
+            raise InputError(f"{name} {values[name]} cannot read loops; add --max-loop 1")
     by_manner = settings.strategy == "demogen" and settings.supports.ranking == "manner"
     if by_manner and settings.method != "bootstrap" and values[ARCHITECTURE] != "reader":
         raise InputError(

@@ -19,9 +19,7 @@ class Board:
     extent: Cell = (0, 0)  # the least rows and columns to draw
     motions: Mapping[str, str] = field(default_factory=dict)
     start_heading: int = 0
-    headings: Mapping[tuple[str, Value], int] = field(
-        default_factory=dict
-    )  # by an agent's attribute and value
+    headings: Mapping[tuple[str, Value], int] = field(default_factory=dict)  # by attribute and value
 
     @property
     def is_gscan(self) -> bool:
