@@ -137,7 +137,7 @@ def test_an_adapter_from_another_trainer_is_scored_and_later_notes_are_refused(s
     shutil.copytree(adapter, tmp_path / "theirs", ignore=shutil.ignore_patterns(NOTES, "started_with.json"))
     results = score("--adapter", tmp_path / "theirs", "--prompt.state", "short")
     assert (results["splits"]["test_h"]["correct"], results["settings"]) == (4, None)
-    (tmp_path / "theirs" / NOTES).write_text('{"format_version": 2}')
+    (tmp_path / "theirs" / NOTES).write_text('{"format_version": 99}')
     assert "upgrade demogen" in score("--adapter", tmp_path / "theirs", fails=True)
 
 

@@ -30,6 +30,10 @@ def test_the_suite_has_every_architecture():
 @torch.no_grad()
 def test_generate_and_decode_equal_a_full_prefix_loop(model, episodes):
     model.double()  # so that rounding settles no near tie
+    if (
+        model.config.has_factored_runs
+    ):  # the end has no length to share its chance with, and would win at once
+        model.decoder.head.symbols.bias[END] -= 3
     prefix = torch.full((len(episodes), 1), START)
     for _ in range(model.config.max_output_tokens):
         logits = model(**inputs(episodes), decoder_input_ids=prefix).logits
@@ -157,7 +161,7 @@ def test_loading_refuses_missing_weights_pickles_and_later_formats(tmp_path, gsc
     model.save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(
-        json.dumps(config | {"format_version": config["format_version"] + 1})
+        json.dumps(config | {"format_version": model.config.newest_format + 1})
     )
     with pytest.raises(InputError, match="upgrade"):
         BootstrapModel.from_pretrained(tmp_path)

@@ -120,8 +120,10 @@ class WarmStart:
         new.load_state_dict(frozen, strict=False)
         if not has_limit:  # the old data's outputs may have been longer
             new.config.max_output_tokens = max(old.config.max_output_tokens, new.config.max_output_tokens)
-        if getattr(new.config, "max_total", None):  # and its totals larger
-            new.config.max_total = old.config.max_total and max(old.config.max_total, new.config.max_total)
+        if stage in ("bootstrap", "augmented"):  # short sight changes what the weights are shown
+            new.config.sees_far, total = old.config.sees_far, old.config.max_total
+            new.config.max_total = total and max(total, new.config.max_total or 0)
+            new.config.stamp_format()
         if getattr(old.config, "motions", None) and getattr(new.config, "motions", None):
             self._keep_motions(old.config.motions, new)
         words, symbols = (
