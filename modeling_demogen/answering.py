@@ -22,6 +22,7 @@ from .supports import Answer, Support, as_target, compose, continued, fit_contex
 
 UNLIKE_TRAINING = "the instruction is unlike any in training, and no analogy reaches it"
 KEPT_BY_WARNING = 0.5  # of the confidence. Dev has too few faulty queries to measure it on.
+LONG_SHARE = 0.9  # of the longest answer in training
 SUREST = 1e-6
 DECIMALS = 4
 
@@ -44,11 +45,16 @@ class Working:
     answer: Answer
     chance: float = 1.0  # of the answer, before calibration
     is_familiar: bool | None = None
+    is_long: bool = False  # the bootstrap may have cut the draft to a length that it knows
     supports: list[Support] = field(default_factory=list)
     used: int = 0  # of the supports; the rest did not fit
     analogy: Analogy | None = None
     is_unreached: bool = False  # it needed an analogy, and had none
     grounded: Grounded | None = None
+
+    @property
+    def is_trusted(self) -> bool:
+        return bool(self.is_familiar) and not self.is_long
 
     @property
     def source(self) -> str:
@@ -84,6 +90,8 @@ def judge_drafts(work: Sequence[Working], bootstrap: BootstrapModel) -> None:
     chances = _chances(bootstrap, episodes, [each.draft for each in work])
     for each, chance, is_familiar in zip(work, chances, are_familiar(bootstrap, episodes), strict=True):
         each.chance, each.is_familiar = chance, is_familiar
+        if longest := bootstrap.config.longest_answer:
+            each.is_long = len(as_text(each.draft, bootstrap.config.max_run)) >= LONG_SHARE * longest
 
 
 def ground(
@@ -97,15 +105,15 @@ def ground(
 def answer_by_analogy(
     work: Sequence[Working], composer: InContextModel, bootstrap: BootstrapModel, with_drafts: bool
 ) -> None:
-    """A familiar query keeps its draft. Without drafts, all are composed, and no square means no action."""
+    """A trusted draft stands. Without drafts, all are composed, and no square means no action."""
     max_run = composer.config.max_run
-    composed = [each for each in work if not (with_drafts and each.is_familiar)]
+    composed = [each for each in work if not (with_drafts and each.is_trusted)]
     for each in work:
         each.used = len(each.supports)
     drafts = [Ballot(DRAFT, as_text(each.draft, max_run), each.chance * with_drafts) for each in composed]
     votes = hold_votes(composer, bootstrap, [each.with_supports() for each in composed], drafts)
     for each, analogy in zip(composed, votes, strict=True):
-        each.analogy, each.is_unreached = analogy, analogy is None
+        each.analogy, each.is_unreached = analogy, analogy is None and not (with_drafts and each.is_familiar)
         if analogy is not None:
             each.answer = Answer(as_tokens(analogy.votes[0][0], max_run), is_draft=False)
             each.chance = analogy.chance

@@ -95,6 +95,16 @@ class Frame(nn.Module):
         codes = torch.cat([distances == magnitudes, offsets.sign() == signs], 3).flatten(2, 3)
         return codes & (has_row | has_column).bool()[:, :, None], heading[..., 0] % 4
 
+    def totals_in_cell(self, runs: Runs) -> Tensor:
+        """(B, T): each run's total since the agent's last step, and 0 for a step or a turn.
+
+        The view shows how far is left. Totals along the whole path would only teach that paths are short.
+        """
+        motions = self.motions[runs.symbol]
+        cells = motions[..., :2].any(-1).cumsum(-1)
+        is_alike = (cells[:, :, None] == cells[:, None]) & (runs.symbol[:, :, None] == runs.symbol[:, None])
+        return (is_alike.tril() * runs.length[:, None]).sum(-1) * ~motions.any(-1)
+
     def first_heading(self, agent: Tensor) -> Tensor:
         """(B, 1), from the agent's attributes (B, columns)."""
         if self.config.headings is None:

@@ -375,7 +375,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
     ) -> list[Working]:
         """The second half: find supports, and answer from them."""
         skips = self.composes and self.support_settings.draft and not list_supports
-        needy = [each for each in work if not (skips and each.is_familiar)]
+        needy = [each for each in work if not (skips and each.is_trusted)]
         self._find_supports(needy, self.config.seed if seed is None else seed)
         return self._answered(work)
 

@@ -12,7 +12,7 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled
-from demogen.train.distances import short_sighted, usual_total
+from demogen.train.distances import prepare_for_distance, short_sighted
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
@@ -76,7 +76,7 @@ def train_bootstrap(
             "use --system no-reader"
         )
     if config.architecture == "reader" and settings.far_share and not settings.packed:
-        config.sees_far, config.max_total = True, usual_total(examples, config.max_run)
+        prepare_for_distance(config, examples)
     config.stamp_format()
     torch.manual_seed(stage.seed)
     model = BootstrapModel(config)

@@ -7,7 +7,7 @@ import numpy as np
 
 from modeling_demogen import BootstrapConfig
 from modeling_demogen.episodes import FIRST_ID, Episode, describe_runs, pad
-from modeling_demogen.frame import MOTIONS, sight_of
+from modeling_demogen.frame import MOTIONS, Frame, sight_of
 
 EPISODES = 4096
 RAREST_SHARE = 0.005  # of episodes that must reach a total, for it to be learned
@@ -27,8 +27,12 @@ def short_sighted(episode: Episode, config: BootstrapConfig) -> Episode:
     return replace(episode, target=np.array(tokens, dtype=np.int32), short_sighted=True)
 
 
-def usual_total(examples: Sequence[Episode], max_run: int) -> int:
-    """The largest running total of one action that more than a few examples reach."""
+def prepare_for_distance(config: BootstrapConfig, examples: Sequence[Episode]) -> None:
+    """Give a config short sight, with the counts that training's answers reach."""
     targets = [one.target for one in examples[:: -(-len(examples) // EPISODES)] if one.target is not None]
-    totals = describe_runs(pad(targets), max_run).total.amax(1).numpy()
-    return int(np.quantile(totals, 1 - RAREST_SHARE, method="higher"))
+    runs = describe_runs(pad(targets), config.max_run)
+    frame = Frame(config)
+    # An answer at a time, since a batch's pairs of runs could fill the memory.
+    totals = [int(frame.totals_in_cell(describe_runs(pad([one]), config.max_run)).max()) for one in targets]
+    config.sees_far, config.longest_answer = True, int(runs.length.sum(1).max())
+    config.max_total = max(1, int(np.quantile(totals, 1 - RAREST_SHARE, method="higher")))

@@ -301,6 +301,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
         heading_column, headings: The agent's attribute that sets it instead, and the heading for each index.
         max_total: Larger running totals of an action are shown as this, since training had too few.
         sees_far: Whether training practised for a referent beyond its grid.
+        longest_answer: Its actions, in training. A draft near that length is put to the vote.
         known_manners: The reader's centre for each manner that training had.
         referring_words: The ids of the words without which the reader often picks another entity.
     """
@@ -313,6 +314,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     headings: list[int] | None = None
     max_total: int | None = None
     sees_far: bool = False
+    longest_answer: int | None = None
     known_manners: list[list[float]] | None = None
     referring_words: list[int] | None = None
 

@@ -137,10 +137,10 @@ class FrameDecoder(nn.Module):
         """Logits (B, Q, vocabulary) for the positions of `prefix` (B, T) that `cache` has not seen."""
         start = cached_length(cache)
         runs = describe_runs(prefix, self.config.max_run)
-        totals = runs.total.clamp(max=min(MAX_TOTAL, self.config.max_total or MAX_TOTAL))
+        totals = runs.total
         if self.frame is not None and self.config.sees_far:
-            # The view shows how far is left. A count of steps would only tell long paths from training's.
-            totals = totals * ~self.frame.motions[runs.symbol].any(-1)
+            totals = self.frame.totals_in_cell(runs)
+        totals = totals.clamp(max=min(MAX_TOTAL, self.config.max_total or MAX_TOTAL))
         columns = torch.stack([runs.symbol, runs.length, totals], -1)
         hidden = self.embedding(columns[:, start:])
         if self.manner_input is not None:

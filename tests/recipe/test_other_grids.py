@@ -9,9 +9,10 @@ import pytest
 from demogen.report.boards import board_of, start_heading
 from demogen.train.distances import short_sighted
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.episodes import from_run_tokens
+from modeling_demogen.episodes import describe_runs, from_run_tokens, pad
 from modeling_demogen.schema import MAX_POSITION
 from tests.commands.test_predict import lines
+from tests.commands.test_teach import STATE
 from tests.helpers import BRIEF, main
 from tests.reference import ROOT
 
@@ -83,3 +84,19 @@ def test_short_sight_changes_the_tokens_and_never_the_actions(bundle):
     assert all(
         from_run_tokens(old, config.max_run) == from_run_tokens(new, config.max_run) for old, new in pairs
     )
+
+
+def test_totals_start_again_at_each_step(bundle):
+    actions = ["ping", "ahead", "port", "ping", "ahead", "bore", "honk", "bore", "bore"]
+    runs = describe_runs(pad([bundle.processor.encode_actions(actions)]), bundle.processor.max_run)
+    assert bundle.bootstrap.decoder.frame.totals_in_cell(runs).tolist() == [[1, 0, 0, 1, 0, 1, 1, 3, 0]]
+
+
+def test_a_draft_as_long_as_trainings_longest_answer_is_put_to_the_vote():
+    bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
+    query = {"instruction": "push a circle hesitantly", "state": STATE}
+    usual = bundle.predict(query)
+    bundle.bootstrap.config.longest_answer = len(usual["draft"])
+    doubted = bundle.predict(query)
+    assert (usual["answered_by"], doubted["answered_by"]) == ("draft", "icl")
+    assert (doubted["actions"], doubted["familiar"], doubted["warnings"]) == (usual["actions"], True, [])

@@ -121,8 +121,10 @@ class WarmStart:
         if not has_limit:  # the old data's outputs may have been longer
             new.config.max_output_tokens = max(old.config.max_output_tokens, new.config.max_output_tokens)
         if stage in ("bootstrap", "augmented"):  # short sight changes what the weights are shown
-            new.config.sees_far, total = old.config.sees_far, old.config.max_total
-            new.config.max_total = total and max(total, new.config.max_total or 0)
+            new.config.sees_far = old.config.sees_far
+            for name in ("max_total", "longest_answer"):
+                most = getattr(old.config, name)
+                setattr(new.config, name, most and max(most, getattr(new.config, name) or 0))
             new.config.stamp_format()
         if getattr(old.config, "motions", None) and getattr(new.config, "motions", None):
             self._keep_motions(old.config.motions, new)
