@@ -13,7 +13,7 @@ from modeling_demogen.episodes import describe_runs, from_run_tokens, pad
 from modeling_demogen.schema import MAX_POSITION
 from tests.commands.test_predict import lines
 from tests.commands.test_teach import STATE
-from tests.helpers import BRIEF, main
+from tests.helpers import BRIEF, TRAINED_BUNDLE, main
 from tests.reference import ROOT
 
 ROVER = runpy.run_path(str(ROOT / "examples" / "rover" / "make_data.py"))
