@@ -99,11 +99,16 @@ def headline() -> list[Row]:
     runs = every_seed()
     return [
         [f"Exact match, mean of {len(runs)} seeds", *titles(A_TO_H)],
-        ["**DemoGen, ours**", *means(runs, A_TO_H)],
-        ["the same without taught rules", *means(runs, A_TO_H, "exact_match_without_rules")],
+        ["**DemoGen, our recipe**", *means(runs, A_TO_H)],
+        ["its worst seed", *map(min, zip(*(scores(run, A_TO_H) for run in runs), strict=True))],
+        ["without taught rules", *means(runs, A_TO_H, "exact_match_without_rules")],
         ["our bootstrap alone", *means(runs, A_TO_H, "bootstrap_exact_match")],
-        ["the paper's DemoGen", *papers("gscan", "demogen", A_TO_H)],
-        ["the paper's Transformer", *papers("gscan", "tf", A_TO_H)],
+        *(
+            ["the paper's system at a small size, one seed", *scores(run, A_TO_H)]
+            for run in several("paper-small")
+        ),
+        ["the paper's DemoGen, as published", *papers("gscan", "demogen", A_TO_H)],
+        ["the paper's Transformer, as published", *papers("gscan", "tf", A_TO_H)],
     ]
 
 

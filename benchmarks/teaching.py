@@ -48,7 +48,7 @@ def fresh_data() -> StoredDataset:
 
 
 def draw_rows(split: str, wanted: Callable[[str], bool], count: int) -> list[Record]:
-    rows = fresh_data().rows(split, 8 * count, columns=["id", "instruction", "state", "actions"])
+    rows = fresh_data().rows(split, 24 * count, columns=["id", "instruction", "state", "actions"])
     return random.Random(0).sample([row for row in rows if wanted(row["instruction"])], count)
 
 

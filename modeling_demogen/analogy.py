@@ -6,6 +6,7 @@ In a square, the query's answer is to one near corner's as the other near corner
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -153,11 +154,13 @@ def cast_ballots(
         shown |= zip(asked[-1], episodes, strict=True)
     composed = _compose(composer, shown) if COMPOSER in voters else {}
 
+    rewritten = cache(rewrite)
+
     def of_square(square: Square, corners: tuple[Actions, ...]) -> Iterator[Ballot]:
         if corners in composed:
             yield Ballot(COMPOSER, *composed[corners], square)
         for name in filter(voters.__contains__, REWRITES):
-            answers = rewrite(name, *corners)
+            answers = rewritten(name, *corners)
             yield from (Ballot(name, actions, 1 / len(answers), square) for actions in answers)
 
     return [

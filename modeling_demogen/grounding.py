@@ -280,7 +280,9 @@ def given_entity(query: Record, episode: Episode, row: int, processor: DemoGenPr
         return dict(wanted)
     texts = [name for name, value in wanted.items() if isinstance(value, str)]  # such as the code "007"
     entities = list_entities(query.get("state"))
-    return dict(next(each for each in entities if clean_entity(each, texts) == wanted))
+    # Cleaning is slow, so an entity that needs none is tried first.
+    likeliest = sorted(entities, key=lambda each: not wanted.items() <= each.items())
+    return dict(next(each for each in likeliest if clean_entity(each, texts) == wanted))
 
 
 def _as_type(value: Any, kind: Any) -> Any:

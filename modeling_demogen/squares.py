@@ -84,6 +84,7 @@ def is_well_formed(words: Words, bootstrap: BootstrapModel) -> bool:
     return (reads and familiarity.is_fluent(words)) or is_within_reach(words, familiarity)
 
 
+@lru_cache(maxsize=4096)
 def is_within_reach(words: Words, familiarity: Familiarity) -> bool:
     """Whether an instruction is familiar, or has a square that shows it to be well formed.
 
