@@ -24,7 +24,9 @@ PROMPTS = {
     "demogen": ["--prompt.supports", "3", "--prompt.state", "none"],
     "none": ["--prompt.supports", "0", "--prompt.state", "short"],
 }
-TRAINING = ["--steps", "900", "--batch-size", "4", "--learning-rate", "0.001", "--warmup-steps", "8"]
+# A prompt with a state has about twice the tokens, so the two runs read about as many.
+STEPS = {"demogen": 600, "none": 300}
+TRAINING = ["--batch-size", "4", "--learning-rate", "0.001", "--warmup-steps", "8"]
 TRAINING += ["--checkpoint-every", "100", "--dev-examples", "24"]
 SCORING = [
     "--splits",
@@ -59,7 +61,7 @@ def run(name: str, work: Path, more: list[str]) -> None:
         sys.exit(f"{folder} exists, and a resumed run's cost would be too low; delete it")
     common = ["--model", MODEL, "--data", data, *BRIEF, *PROMPTS[name]]
     adapter, scores = folder / "adapter", folder / "scores"
-    training = [*TRAINING, *["--prompt.permute-actions"] * (name == "demogen"), *more]
+    training = ["--steps", STEPS[name], *TRAINING, *["--prompt.permute-actions"] * (name == "demogen"), *more]
     cost = {
         "train": measure("llm", "train", *common, *training, "--out", adapter),
         "evaluate": measure("llm", "evaluate", *common, *SCORING, "--adapter", adapter, "--out", scores),

@@ -16,7 +16,7 @@ from .episodes import END, Episode, from_run_tokens, to_run_tokens
 from .modeling_parts import BootstrapModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import Record
-from .squares import Square, find_squares
+from .squares import Square, find_squares, removals
 from .supports import probabilities, solve
 
 # Actions as text, one character for each symbol, so that a rewrite is a string operation.
@@ -25,6 +25,7 @@ Actions = str
 COMPOSER, DRAFT = "composer", "draft"
 SQUARES_AT_ONCE = 128
 IDLE_SHARE = 0.5  # of its vote, for a square in which one change shows no effect and so may hide one
+REMOVING_SHARE = 0.7  # for each change that removes a symbol, since its place must then be guessed
 ABSTAINING = 1.0
 DECIMALS = 3
 
@@ -233,18 +234,25 @@ def hold_votes(
     weights = composer.config.vote_weights or {COMPOSER: 1.0}
     squares = [find_squares(bootstrap, query) for query in queries]
     cast = cast_ballots(composer, queries, squares, weights)
-    return [tally(*each, weights) for each in zip(queries, cast, drafts, strict=True)]
+    max_run = composer.config.max_run
+    return [tally(*each, weights, max_run) for each in zip(queries, cast, drafts, strict=True)]
 
 
 def tally(
-    query: Episode, ballots: Sequence[Ballot], draft: Ballot, weights: Mapping[str, float]
+    query: Episode, ballots: Sequence[Ballot], draft: Ballot, weights: Mapping[str, float], max_run: int
 ) -> Analogy | None:
     """Each square votes for one answer, and so does the draft."""
     verdicts, votes = [], defaultdict[Actions, float](float)
-    for square in dict.fromkeys(ballot.square for ballot in ballots if ballot.square):
+    corners = {
+        square: [as_text(query.supports[i].target, max_run) for i in square]
+        for square in (ballot.square for ballot in ballots)
+        if square
+    }
+    fewest = min((removals(*each) for each in corners.values()), default=0)
+    for square, (*near, far) in corners.items():
         actions, strength = verdict([ballot for ballot in ballots if ballot.square == square], weights)
-        *near, far = (np.asarray(query.supports[i].target) for i in square)
-        votes[actions] += strength * (IDLE_SHARE if any(np.array_equal(one, far) for one in near) else 1)
+        strength *= REMOVING_SHARE ** (removals(*near, far) - fewest)
+        votes[actions] += strength * (IDLE_SHARE if far in near else 1)
         verdicts.append((square, actions))
     if not any(votes.values()):
         return None

@@ -7,6 +7,7 @@ the context, check the draft, and decode where it falls.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import Record
 from .seq2seq import Seq2SeqModel
-from .squares import rank_by_analogy, words_of
+from .squares import MOST_SQUARES, find_squares, rank_by_analogy, removals, words_of
 
 EPISODES_AT_ONCE = 1024
 # A support is given up sooner than an answer: an ill-posed one often loops, and its batch waits for it.
@@ -100,7 +101,10 @@ def sample_supports(
         ranking = rank_candidates(
             generator, queries, settings, seed, ranked, bootstrap.config.referring_words or ()
         )
-    chosen = [found[: settings.count] for found in ranking]
+    # Squares of manners are not in the ranking's order, and which is plainest shows only in their actions.
+    cuts_by_squares = ranked and settings.ranking == "analogy" and settings.count < 3 * MOST_SQUARES
+    cuts_by_squares &= bootstrap.config.known_manners is not None
+    chosen = [found[: 3 * MOST_SQUARES if cuts_by_squares else settings.count] for found in ranking]
     unsolved = [
         Episode(np.array(candidate.words), query.entities)
         for query, candidates in zip(queries, chosen, strict=True)
@@ -122,7 +126,7 @@ def sample_supports(
         target = processor.encode_actions(actions) if has_loops else as_target(answer, processor.max_run)
         return Support(record, Episode(np.array(candidate.words, dtype=np.int32), query.entities, target))
 
-    return [
+    supports = [
         [
             solved(query, candidate, answer)
             for candidate, answer in zip(candidates, answers, strict=False)
@@ -130,6 +134,22 @@ def sample_supports(
         ]
         for query, candidates in zip(queries, chosen, strict=True)
     ]
+    if not cuts_by_squares:
+        return supports
+    return [
+        _plainest_squares(bootstrap, query, found)[: settings.count]
+        for query, found in zip(queries, supports, strict=True)
+    ]
+
+
+def _plainest_squares(
+    bootstrap: BootstrapModel, query: Episode, supports: Sequence[Support]
+) -> list[Support]:
+    """The same supports, a square at a time."""
+    squares = find_squares(bootstrap, replace(query, supports=tuple(one.episode for one in supports)))
+    answers = {square: [supports[i].record["actions"] for i in square] for square in squares}
+    squares.sort(key=lambda square: (removals(*answers[square]), sum(map(len, answers[square]))))
+    return [supports[i] for i in dict.fromkeys(chain(*squares, range(len(supports))))]
 
 
 def generate_supports(

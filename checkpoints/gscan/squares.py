@@ -9,7 +9,7 @@ With the reader, a change is one of manner, however it is worded. Otherwise it i
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations, islice
 from typing import NamedTuple
@@ -137,6 +137,11 @@ def find_squares(bootstrap: BootstrapModel, query: Episode) -> list[Square]:
     found = _by_manner(bootstrap, query) if by_manner else _by_words(query)
     here = {i for i, one in enumerate(query.supports) if np.array_equal(one.entities, query.entities)}
     return sorted(filter(here.issuperset, found), key=lambda one: sorted(one, reverse=True))[:MOST_SQUARES]
+
+
+def removals(first: Iterable[str], second: Iterable[str], far: Iterable[str]) -> int:
+    """How many of a square's two changes take a symbol out of the far corner's answer."""
+    return sum(not {*far} <= {*near} for near in (first, second))
 
 
 def _familiarity(bootstrap: BootstrapModel) -> Familiarity:

@@ -118,10 +118,10 @@ def test_each_square_has_one_vote_however_many_voters_agree_in_it():
     ballots = [Ballot(voter, "x", 1.0, (0, 1, 2)) for voter in (COMPOSER, "renamed", "spliced")]
     ballots += [Ballot(COMPOSER, "y", 1.0, square) for square in ((0, 1, 3), (0, 1, 4))]
     weights = {COMPOSER: 1.0, "renamed": 1.0, "spliced": 1.0, DRAFT: 0.25}
-    found = tally(query, ballots, Ballot(DRAFT, "z", 1.0), weights)
+    found = tally(query, ballots, Ballot(DRAFT, "z", 1.0), weights, 1)
     assert found.votes == [("y", 2.0), ("x", 1.0), ("z", 0.25)]
     assert [actions for _, actions in found.squares] == ["x", "y", "y"]
-    assert tally(query, [], Ballot(DRAFT, "z", 1.0), weights) is None
+    assert tally(query, [], Ballot(DRAFT, "z", 1.0), weights, 1) is None
 
 
 def test_a_voter_that_is_right_more_often_weighs_more():
@@ -175,3 +175,9 @@ def test_calibration_finds_the_true_line_and_survives_a_dev_set_with_no_error():
     assert fit_line(scores, is_right) == pytest.approx([0.5, -1], abs=0.15)
     slope, offset = fit_line(abs(scores), [True] * 4000)
     assert 0 < slope < 20 and 0 < offset < 20
+
+
+def test_a_square_whose_changes_only_add_outvotes_one_that_removes():
+    query = square_of([3], [3, 4], [3, 5], [3], [6, 5], [6])
+    ballots = [Ballot(COMPOSER, "removes", 1.0, (0, 3, 4)), Ballot(COMPOSER, "adds", 0.8, (0, 1, 2))]
+    assert tally(query, ballots, Ballot(DRAFT, "z", 1.0), {COMPOSER: 1.0}, 1).votes[0][0] == "adds"

@@ -100,3 +100,11 @@ def test_a_draft_as_long_as_trainings_longest_answer_is_put_to_the_vote():
     doubted = bundle.predict(query)
     assert (usual["answered_by"], doubted["answered_by"]) == ("draft", "icl")
     assert (doubted["actions"], doubted["familiar"], doubted["warnings"]) == (usual["actions"], True, [])
+
+
+def test_three_supports_are_the_plainest_square():
+    bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
+    bundle.config.support_settings["count"] = 3
+    found = bundle.predict({"instruction": "pull a circle while spinning", "state": STATE})
+    wanted = ["walk to a circle while spinning", "pull a circle", "walk to a circle"]
+    assert {support["instruction"] for support in found["supports"]} == set(wanted)
