@@ -1,6 +1,9 @@
 import pytest
+from transformers import pipeline
 
+from modeling_demogen import DemoGenModel
 from modeling_demogen.hub import code_in
+from tests.modeling.test_grounding import AGENT, CIRCLE
 from tests.reference import ROOT
 
 MOST_MODULES = 28
@@ -22,3 +25,13 @@ def test_a_committed_checkpoint_carries_the_code_of_the_source(folder):
     assert "hub.py" in source
     differing = sorted(name for name in source | carried if source.get(name) != carried.get(name))
     assert differing == [], "run `make checkpoints`"
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "checkpoints").glob("*/")), ids=lambda folder: folder.name)
+def test_a_committed_checkpoint_is_small_and_answers_alike_through_the_pipeline(folder):
+    assert sum(path.stat().st_size for path in folder.glob("*.*")) < 5e6
+    query = {"instruction": "walk to a circle", "state": [AGENT, CIRCLE]}
+    answer = DemoGenModel.from_pretrained(folder).predict(query)
+    assert answer["actions"] == ["walk", "walk"]
+    assert answer["supports"]
+    assert pipeline("demogen", model=str(folder), device="cpu")(query) == answer

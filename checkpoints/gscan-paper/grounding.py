@@ -1,0 +1,299 @@
+"""Whether a query's state bears out its instruction: the entity that is meant, and reasons for doubt.
+
+Nothing here knows a world. Training finds which words name values, and which of a few general rules its
+examples obey, such as "one entity matches best". A query is warned of only the rules that training obeyed.
+"""
+
+import json
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple, get_args, get_origin
+
+import numpy as np
+import torch
+
+from .episodes import FIRST_ID, Episode, collate, rows_at_once
+from .frame import without_agent
+from .hub import SavedFiles
+from .modeling_parts import BootstrapModel
+from .processing_demogen import DemoGenProcessor
+from .records import POSITION, Entity, InputError, Record, Value, clean_entity, list_entities
+
+GROUNDING_FILE = "grounding.json"
+FORMAT_VERSION = 1
+EPISODES_AT_ONCE = 512
+ENDS: dict[str, Callable[..., Any]] = {"least": min, "greatest": max}
+
+
+class Grounded(NamedTuple):
+    referent: int | None  # a row of the episode's entities
+    certainty: float  # the reader's probability for its pick, or 1 with no reader
+    warnings: list[str]
+
+
+class Pick(NamedTuple):
+    """What the reader makes of an episode."""
+
+    row: int
+    probability: float
+    lead: float  # of its score over the next best, in nats
+
+
+class Scene(NamedTuple):
+    """An episode by the names of its words and values."""
+
+    words: list[str]
+    entities: list[Entity]
+
+
+@dataclass
+class Phrase:
+    """Adjacent words that describe one entity."""
+
+    words: list[str] = field(default_factory=list)
+    values: Entity = field(default_factory=dict)
+    comparison: tuple[str, str] | None = None
+
+
+class Findings(NamedTuple):
+    referent: int | None
+    tested: dict[str, list[str]]  # each rule that applies, and a warning for each way in which it is broken
+
+
+@dataclass
+class Grounding:
+    """What training showed about words and states. `demogen.train.grounding` learns it.
+
+    Attributes:
+        names: For a word such as "red", the attribute and the value that it names.
+        comparisons: For a word such as "small", a numeric attribute and its end: "least" or "greatest".
+        joins: Sorted pairs of attributes whose words describe one entity when they stand side by side.
+        referring_words: The words without which the reader often picks another entity.
+        rules: Those that training obeyed, each with the words that suspend it. "present": some entity fits
+            each phrase. "contrast": a comparison has entities to compare. "single 1/2": one entity best fits
+            the first of two phrases. "chosen": the reader's pick fits the first phrase. "apart": the referent
+            is not in the agent's cell.
+        has_agent: A state's first entity is the agent, to which no instruction refers.
+        fewest_entities: In any training state, with the agent.
+        agent_needs: The attributes that the agent always had.
+        entity_needs: The attributes that every other entity had.
+        kind_needs: An attribute, a value, and one more attribute that every entity with that value had.
+        tie: The reader's two best scores are equal if they are closer than this.
+    """
+
+    names: dict[str, tuple[str, Value]] = field(default_factory=dict)
+    comparisons: dict[str, tuple[str, str]] = field(default_factory=dict)
+    joins: list[tuple[str, str]] = field(default_factory=list)
+    referring_words: list[str] = field(default_factory=list)
+    rules: dict[str, list[str]] = field(default_factory=dict)
+    has_agent: bool = False
+    fewest_entities: int = 0
+    agent_needs: list[str] = field(default_factory=list)
+    entity_needs: list[str] = field(default_factory=list)
+    kind_needs: list[tuple[str, Value, str]] = field(default_factory=list)
+    tie: float = 0.0
+
+    @property
+    def naming_words(self) -> set[str]:
+        """The words that help to pick out an entity."""
+        return {*self.names, *self.comparisons, *self.referring_words}
+
+    @classmethod
+    def load(cls, files: SavedFiles) -> "Grounding | None":
+        return cls.from_dict(files.read(GROUNDING_FILE)) if files.find(GROUNDING_FILE) else None
+
+    def save(self, folder: Path) -> None:
+        (folder / GROUNDING_FILE).write_text(json.dumps(self.to_dict()) + "\n", encoding="utf-8")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stored: object) -> "Grounding":
+        version = stored.get("format_version") if isinstance(stored, dict) else None
+        if not isinstance(stored, dict) or version != FORMAT_VERSION:
+            raise InputError(f"the grounding has format {version!r}; this DemoGen reads {FORMAT_VERSION}")
+        read = {}
+        for each in fields(cls):
+            try:
+                read[each.name] = _as_type(stored.get(each.name), each.type)
+            except ValueError:
+                found = reprlib.repr(stored.get(each.name))
+                raise InputError(f"the grounding's {each.name} is missing or damaged: {found}") from None
+        if any(end not in ENDS for _, end in read["comparisons"].values()):
+            raise InputError(f"each of the grounding's comparisons must end in {' or '.join(ENDS)}")
+        return cls(**read)
+
+    def check(
+        self, episodes: Sequence[Episode], processor: DemoGenProcessor, bootstrap: BootstrapModel
+    ) -> list[Grounded]:
+        """Each episode's referent and warnings. Only its words and its entities are read."""
+        scenes, picks = read_scenes(episodes, processor), reader_picks(episodes, bootstrap)
+        return [self._judge(scene, pick) for scene, pick in zip(scenes, picks, strict=True)]
+
+    def _judge(self, scene: Scene, pick: Pick | None) -> Grounded:
+        if len(scene.entities) <= self.has_agent and len(scene.entities) < self.fewest_entities:
+            lack = "the state has no entity but the agent" if scene.entities else "the query has no state"
+            return Grounded(None, 1.0, [f"{lack}, unlike every example in training"])
+        referent, tested = self.test_rules(scene, pick)
+        binding = {rule: found for rule, found in tested.items() if self.binds(rule, scene.words)}
+        warnings = [*self._lacks(scene.entities), *(each for found in binding.values() for each in found)]
+        # A phrase that need not be single is only a part of the description, so its match may be another's.
+        is_settled = any(rule.startswith("single 1/") for rule in binding)
+        if binding.get("present") or not (pick or is_settled):
+            referent = None
+        if pick and pick.lead < self.tie and not warnings and "single 1/1" not in binding:
+            warnings.append("several things in the state match the instruction equally well")
+        return Grounded(referent, pick.probability if pick else 1.0, list(dict.fromkeys(warnings)))
+
+    def binds(self, rule: str, words: Sequence[str]) -> bool:
+        return rule in self.rules and set(words).isdisjoint(self.rules[rule])
+
+    def test_rules(self, scene: Scene, pick: Pick | None) -> Findings:
+        """Try every rule, whether training obeyed it or not. With no pick, the first phrase refers."""
+        phrases, referent = self.phrases(scene.words), pick.row if pick else None
+        tested: dict[str, list[str]] = {}
+        for place, phrase in enumerate(phrases, 1):
+            text, rows = repr(" ".join(phrase.words)), self.matches(phrase.values, scene.entities)
+            tested.setdefault("present", []).extend([f"nothing in the state matches {text}"] * (not rows))
+            if phrase.comparison and rows:
+                name, end = phrase.comparison
+                alone = f"nothing in the state matches {text}: there is no second such thing to compare with"
+                tested.setdefault("contrast", []).extend([alone] * (len(rows) == 1))
+                rows = at_end(rows, scene.entities, name, end)
+            several = f"{len(rows)} things in the state match {text} equally well"
+            tested[f"single {place}/{len(phrases)}"] = [several] * (len(rows) > 1)
+            if place == 1 and pick and rows:
+                tested["chosen"] = [f"the model chose an entity that is not {text}"] * (pick.row not in rows)
+            elif place == 1 and len(rows) == 1:
+                referent = rows[0]
+        if self.has_agent and referent is not None:
+            agent, meant = scene.entities[0], scene.entities[referent]
+            together = all(axis in agent and agent[axis] == meant.get(axis) for axis in POSITION)
+            tested["apart"] = ["the referent stands where the agent does, unlike in training"] * together
+        return Findings(referent, tested)
+
+    def phrases(self, words: Sequence[str]) -> list[Phrase]:
+        found = [Phrase()]
+        for word in words:
+            if not self._continues(found[-1], word):
+                found.append(Phrase())
+            if word in self.names:
+                found[-1].values.update([self.names[word]])
+            elif word in self.comparisons:
+                found[-1].comparison = self.comparisons[word]
+            else:
+                continue
+            found[-1].words.append(word)
+        return [phrase for phrase in found if phrase.words]
+
+    def _continues(self, phrase: Phrase, word: str) -> bool:
+        if word not in self.names:
+            return word in self.comparisons and phrase.comparison is None
+        (name, value), last = self.names[word], next(reversed(phrase.values), None)
+        if name in phrase.values:
+            return phrase.values[name] == value  # as in "sweet potato"
+        return last is None or tuple(sorted((last, name))) in self.joins
+
+    def matches(self, values: Entity, entities: Sequence[Entity]) -> list[int]:
+        """The rows of the entities, other than the agent, that have all these values."""
+        wanted = values.items()
+        return [row for row in range(self.has_agent, len(entities)) if wanted <= entities[row].items()]
+
+    def _lacks(self, entities: Sequence[Entity]) -> Iterator[str]:
+        for row, entity in enumerate(entities):
+            if row < self.has_agent:
+                lacking = [name for name in self.agent_needs if name not in entity]
+                yield from (f"the agent has no {name}, which it always had in training" for name in lacking)
+                continue
+            for name in self.entity_needs:
+                if name not in entity:
+                    yield f"an entity has no {name}, which all had in training"
+            for kind, value, name in self.kind_needs:
+                if name not in entity and entity.get(kind) == value:
+                    yield f"an entity with {kind} {value!r} has no {name}, which all such had in training"
+
+
+def at_end(rows: Sequence[int], entities: Sequence[Entity], name: str, end: str) -> list[int]:
+    """Those rows whose number `name` is the least, or the greatest. If none has the number, all."""
+    extreme = ENDS[end]((entities[row][name] for row in rows if name in entities[row]), default=None)
+    return [row for row in rows if entities[row].get(name) == extreme]
+
+
+def read_scenes(episodes: Sequence[Episode], processor: DemoGenProcessor) -> list[Scene]:
+    """Of a picture's patches, only the cells are read."""
+    words, attributes = processor.words, processor.state_schema["attributes"]
+    seen: dict[tuple[int, ...], Entity] = {}
+
+    def entity(row: tuple[int, ...]) -> Entity:
+        if processor.reads_pictures:
+            return {axis: index - 1 for axis, index in zip(POSITION, row, strict=True)}
+        if row not in seen:
+            pairs = zip(attributes, row, strict=True)
+            seen[row] = {
+                each["name"]: index - 1 if each["kind"] in POSITION else each["values"][index - 1]
+                for each, index in pairs
+                if index
+            }
+        return seen[row]
+
+    columns = len(POSITION if processor.reads_pictures else attributes)
+    return [
+        Scene(
+            [words[i - FIRST_ID] for i in episode.words.tolist() if i >= FIRST_ID],
+            [entity(tuple(row)) for row in episode.entities[:, :columns].tolist()],
+        )
+        for episode in episodes
+    ]
+
+
+@torch.no_grad()
+def reader_picks(episodes: Sequence[Episode], bootstrap: BootstrapModel) -> list[Pick | None]:
+    """None where the bootstrap has no reader, or the state no entity but the agent."""
+    picks: list[Pick | None] = [None] * len(episodes)
+    if bootstrap.config.architecture != "reader":
+        return picks
+    # Like sizes together, since the reader's work grows with the square of the padded state.
+    sizes = [len(episode.entities) for episode in episodes]
+    order = [i for i in np.argsort(sizes) if sizes[i] > 1]
+    size = rows_at_once(episodes, EPISODES_AT_ONCE)
+    for start in range(0, len(order), size):
+        part = order[start : start + size]
+        batch = collate([Episode(episodes[i].words, episodes[i].entities) for i in part], bootstrap.device)
+        logits = bootstrap.reader_encoder.reader(batch["input_ids"], without_agent(batch["entities"]))
+        best, second = torch.nn.functional.pad(logits, (0, 1), value=-torch.inf).topk(2).values.unbind(1)
+        columns = 1 + logits.argmax(1), logits.softmax(1).amax(1), best - second
+        for i, *pick in zip(part, *(column.tolist() for column in columns), strict=True):
+            picks[i] = Pick(*pick)
+    return picks
+
+
+def given_entity(query: Record, episode: Episode, row: int, processor: DemoGenProcessor) -> Record:
+    """The entity of the query's state, as it was written, that became `row` of the episode's entities.
+
+    For a picture, it is the row and the column of the patch, counted from 0.
+    """
+    wanted = read_scenes([episode], processor)[0].entities[row]
+    if processor.reads_pictures:
+        return dict(wanted)
+    texts = [name for name, value in wanted.items() if isinstance(value, str)]  # such as the code "007"
+    entities = list_entities(query.get("state"))
+    # Cleaning is slow, so an entity that needs none is tried first.
+    likeliest = sorted(entities, key=lambda each: not wanted.items() <= each.items())
+    return dict(next(each for each in likeliest if clean_entity(each, texts) == wanted))
+
+
+def _as_type(value: Any, kind: Any) -> Any:
+    """A value from JSON as the annotation `kind` declares it, or a `ValueError`."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is dict and isinstance(value, dict):
+        return {_as_type(key, parts[0]): _as_type(each, parts[1]) for key, each in value.items()}
+    if origin is list and isinstance(value, list):
+        return [_as_type(each, parts[0]) for each in value]
+    if origin is tuple and isinstance(value, list | tuple):
+        return tuple(_as_type(each, part) for each, part in zip(value, parts, strict=True))
+    if origin not in (dict, list, tuple) and isinstance(value, int | float if kind is float else kind):
+        return value
+    raise ValueError(value)

@@ -1,0 +1,252 @@
+"""A saved model's README.md, written from its config alone so that any later save can write it again."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+
+from .hub import CARD as CARD
+from .hub import KINDS
+from .rules import priors_of
+
+ANY_SOURCE = "PATH_OR_HUB_ID"
+
+_MARK = "<!-- DemoGen rewrites this card at every save. Delete this line to keep your edits. -->"
+_WORDS_SHOWN = 200
+_PURPOSES = {
+    "demogen": "It answers an instruction in a state with a sequence of actions.",
+    "demogen-generator": "It writes instructions that are near a query and make sense in its state.",
+    "demogen-bootstrap": "It answers an instruction in a state, with no supports.",
+    "demogen-icl": "It composes a query's answer from the query's supports.",
+}
+_NOT_SETTINGS = {"architectures", "auto_map", "custom_pipelines", "results", "transformers_version"}
+_TEMPLATE = """---
+{{ card_data }}
+---
+{{ mark }}
+
+# {{ title }}
+
+A DemoGen {{ kind }}. {{ purpose }}
+
+## Usage
+
+```python
+{% if not is_bundle -%}
+from transformers import AutoModelForSeq2SeqLM, AutoProcessor
+
+# The processor is the one that this model was trained with, saved beside it.
+processor = AutoProcessor.from_pretrained("{{ source }}", trust_remote_code=True)
+model = AutoModelForSeq2SeqLM.from_pretrained("{{ source }}", trust_remote_code=True)
+tokens = model.generate(**processor(record))
+processor.{{ decode }}(tokens[0])
+{% elif needs_supports -%}
+from transformers import AutoModel
+
+model = AutoModel.from_pretrained("{{ source }}", trust_remote_code=True)
+model.answer([query], [supports])  # this bundle does not write its own supports
+{% else -%}
+from transformers import pipeline
+
+answer = pipeline("demogen", model="{{ source }}", trust_remote_code=True)
+answer({"instruction": instruction, "state": state})["actions"]
+{% endif -%}
+```
+
+A state is a list of entities with named attributes. After `import modeling_demogen`, the installed code is
+used, and `trust_remote_code` is not needed.
+{% if retrieves %}
+**This bundle holds all of its training examples,** from which it retrieves supports. It needs `faiss-cpu` and
+`sentence-transformers`.
+{% endif %}{% if familiarity %}
+Its `familiarity.json` holds counts of the short phrases in its training instructions
+{%- if familiarity.exemplars %}, and {{ familiarity.exemplars | length }} of those instructions in full,
+with their answers where the task has no state{% endif %}.
+{% endif %}{% if vocabulary %}
+It knows these words, actions and attributes, and refuses any other:
+
+{{ vocabulary }}
+{% endif %}{% if rules %}
+It was also taught these phrases. It answers in words that it knows, and then rewrites that answer by a rule.
+
+{% for rule in rules %}- **{{ plain(rule.phrase) }}**: {{ plain(rule.in_words()) }}
+{% endfor %}{% endif %}{% if is_bundle %}
+## Results
+
+{% if results -%}
+{% if results.oracle or results.leaks %}**These figures are no fair test of the method:** see the list below.
+
+{% endif -%}
+Exact match on {{ plain(results.data.name) }}, from one training seed.
+{%- if results.sample and results.sample.limit %} Larger splits were sampled at random.{% endif %}
+
+| Split | Examples | Exact match | 95% interval | Bootstrap alone |
+|---|--:|--:|--:|--:|
+{% for row in rows %}| {{ row | join(" | ") }} |
+{% endfor %}
+- Oracle (supports that use the world's rules): {{ "**yes**" if results.oracle else "no" }}
+- Leaks (ways in which answers reached the model): {{ listed(results.leaks) }}
+- Priors beyond the paper's method: {{ listed(results.priors) }}
+{% if results.rules %}- The prior of the taught rules: {{ plain(priors_of(results.rules)) }}
+{% endif %}{% else -%}
+None are recorded for these weights and settings. `demogen evaluate {{ source }} --data DIR` measures them.
+{% if oracle %}
+**This bundle was trained on an oracle's supports,** which use the world's rules.
+{% endif %}{% endif %}{% endif %}
+## Settings
+
+{{ settings }}
+
+## Provenance
+
+{{ provenance }}
+
+## Licence and credit
+
+The weights and the code are under the Apache License 2.0.
+
+DemoGen implements the method of Sam Spilsbury, Pekka Marttinen and Alexander Ilin: "Generating Demonstrations
+for In-Context Compositional Generalization in Grounded Language Learning", EMNLP 2024.
+This model is not theirs.
+
+gSCAN, the benchmark that the method was designed for, is by Laura Ruis, Jacob Andreas, Marco Baroni, Diane
+Bouchacourt and Brenden M. Lake: "A Benchmark for Systematic Generalization in Grounded Language
+Understanding", NeurIPS 2020.
+{% if results and results.credit %}
+From the card of the data set: {{ plain(results.credit) }}
+{% endif %}
+"""
+
+
+def is_users_card(path: Path) -> bool:
+    return path.is_file() and _MARK.encode() not in path.read_bytes()
+
+
+def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) -> str:
+    """The card of any of our models. `source` is the name by which its usage example loads it."""
+    config = model.config.to_diff_dict()
+    model_type, results = config["model_type"], config.get("results")
+    is_bundle, kind = model_type == "demogen", KINDS.get(model_type, "model")
+    title = f"DemoGen {kind}" + (f" for {results['data']['name']}" if results else "")
+    header = ModelCardData(
+        model_name=_one_line(title),
+        license="apache-2.0",
+        library_name="transformers",
+        tags=list(dict.fromkeys(["demogen", "compositional-generalization", *map(_one_line, tags)])),
+        metrics=["exact_match"] if results else None,
+        eval_results=_eval_results(results) if results else None,
+    )
+    provenance = {"parameters": model.num_parameters(), "transformers": config["transformers_version"]}
+    if results:
+        provenance |= {
+            name: results[name]
+            for name in ("data", "model", "seed", "sample", "versions", "machine", "settings")
+            if name in results
+        }
+    card = ModelCard.from_template(
+        header,
+        template_str=_TEMPLATE,
+        mark=_MARK,
+        title=plain_text(title),
+        kind=kind,
+        purpose=_PURPOSES.get(model_type, ""),
+        source=source,
+        is_bundle=is_bundle,
+        needs_supports=is_bundle and model.needs_given_supports,
+        retrieves=is_bundle and model.retriever is not None,
+        familiarity=getattr(model.bootstrap if is_bundle else model, "familiarity", None),
+        decode="decode_words" if model_type == "demogen-generator" else "decode_actions",
+        vocabulary=is_bundle and _vocabulary(model.processor),
+        oracle=config.get("oracle"),
+        results=results,
+        rows=results and [row for split, scores in results["splits"].items() for row in _rows(split, scores)],
+        rules=is_bundle and model.rules,
+        priors_of=priors_of,
+        settings=_block({name: value for name, value in config.items() if name not in _NOT_SETTINGS}),
+        provenance=_block(provenance),
+        plain=plain_text,
+        listed=lambda names: plain_text(", ".join(names or ["none"])),
+    )
+    return str(card)
+
+
+def _eval_results(results: Mapping[str, Any]) -> list[EvalResult]:
+    # The Hub shows these figures apart from the card, so each must carry its own caveats.
+    caveats = ["oracle"] * bool(results.get("oracle")) + [
+        f"leak: {leak}" for leak in results.get("leaks", ())
+    ]
+    data = results["data"]
+    return [
+        EvalResult(
+            task_type="other",
+            task_name="Grounded instruction following",
+            dataset_type=data.get("world") or "custom",
+            dataset_name=_one_line(data["name"]),
+            dataset_split=split,
+            dataset_revision=data.get("content_hash"),
+            metric_type="exact_match",
+            metric_name=_metric_name([*caveats, *["taught rules"] * ("prior" in scores)]),
+            metric_value=scores["exact_match"],
+        )
+        for split, scores in results["splits"].items()
+    ]
+
+
+def _metric_name(caveats: Sequence[str]) -> str:
+    return _one_line(f"Exact match ({', '.join(caveats)})" if caveats else "Exact match")
+
+
+def _rows(split: str, scores: Mapping[str, Any]) -> list[list[str]]:
+    """A split's row, then its row without the taught rules, and that of its unseen templates."""
+    without, unseen = scores.get("exact_match_without_rules"), scores.get("unseen_template")
+    rows = {split: scores}
+    if without is not None:
+        rows = {
+            f"{split}, with taught rules": scores,
+            f"{split}, without them": {"examples": scores["examples"], "exact_match": without},
+        }
+    if unseen and unseen["examples"]:
+        rows[f"{split}, unseen templates"] = unseen
+    return [_row(label, found) for label, found in rows.items()]
+
+
+def _row(label: str, scores: Mapping[str, Any]) -> list[str]:
+    alone = scores.get("bootstrap_exact_match")
+    return [
+        plain_text(label),
+        f"{scores['examples']:,}",
+        f"{scores['exact_match']:.3f}",
+        " to ".join(f"{end:.3f}" for end in scores.get("interval", ())),
+        "" if alone is None else f"{alone:.3f}",
+    ]
+
+
+def _vocabulary(processor: Any) -> str:
+    known = {"words": processor.words, "actions": processor.symbols}
+    known |= {f"state.{found['name']}": found["values"] for found in processor.state_schema["attributes"]}
+    return _block(
+        {
+            name: [*values[:_WORDS_SHOWN], "..."] if len(values) > _WORDS_SHOWN else values
+            for name, values in known.items()
+        }
+    )
+
+
+def _block(content: Mapping[str, Any]) -> str:
+    """One entry a line. An indented block has no closing fence that the text inside could imitate."""
+    return "\n".join(
+        f"    {_one_line(name)}: {json.dumps(value, ensure_ascii=False)}" for name, value in content.items()
+    )
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def plain_text(text: str) -> str:
+    """Text that Markdown shows as it is. An underscore inside a word, as in test_a, marks nothing."""
+    marks = r"[\\`*\[\]<>#|&!~$]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(marks, lambda mark: f"&#{ord(mark[0])};", _one_line(text))

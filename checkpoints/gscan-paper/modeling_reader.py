@@ -1,0 +1,306 @@
+"""The reading bootstrap's encoder. Its decoder is told a referent and a manner, and sees no word.
+
+The reader finds the referent. Every entity reads the instruction from its last word to its first, with one
+step shared by all words, and at each word may ask the other entities how they stand. So a clause is read
+alike wherever it comes, and however many there are.
+
+The manner is a few numbers that say what to do, apart from which entity to do it to.
+
+Shapes use T for words and N for entities, and are otherwise as in `layers`.
+"""
+
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .configuration_demogen import BootstrapConfig, Seq2SeqConfig
+from .episodes import FIRST_ID, PAD, START, describe_runs
+from .frame import EDGES, Frame, dead_reckon, without_agent
+from .layers import (
+    MASKED,
+    WORDS,
+    Encoder,
+    Layer,
+    Memory,
+    PatchEmbedding,
+    ZeroEmbedding,
+    indexed,
+    looks_embedding,
+    values_of,
+    word_table,
+)
+
+HEADS = 4
+STEPS = 6  # pair features: one cell less, the same or one more, in rows and in columns
+QUIET = 2.0  # taken off every attention logit, so that an entity starts by hearing few others
+RELUCTANCE = 1.0  # taken off every gate, so that it starts by remembering
+PATCH_FEATURES = 24
+PATCH_MEASURES = 2
+CLOSING_STEPS = 2  # after the first word, for what can be settled only once all words are read
+
+
+class Lexicon(ZeroEmbedding):
+    """Each word spreads one unit of belief over "none" and all named values."""
+
+    def __init__(self, config: BootstrapConfig) -> None:
+        named = config.columns("named")
+        sizes = [config.attribute_sizes[column] for column in named]
+        super().__init__(config.word_vocab_size, 1 + sum(sizes))
+        self.named, self.sizes = named, sizes
+        indexed(self, [WORDS], [1, *map(values_of, named)])
+
+    def beliefs(self, words: Tensor) -> Tensor:
+        """(B, T) to (B, T, 1 + values)."""
+        return (4 * self(words)).softmax(-1)
+
+    def fit(self, belief: Tensor, entities: Tensor) -> Tensor:
+        """(B, T, N, 2 * attributes): belief in an entity's own value of each attribute, and in the others."""
+        values = entities[..., self.named]
+        places = (values + values.new_tensor(list(accumulate(self.sizes[:-1], initial=0)))).flatten(1)
+        own = belief.gather(2, places[:, None].expand(-1, belief.shape[1], -1)).unflatten(2, values.shape[1:])
+        own = own * (values > 0)[:, None]
+        total = torch.stack([part.sum(-1) for part in belief[..., 1:].split(self.sizes, -1)], -1)
+        return torch.cat([own, total[:, :, None] - own], -1)
+
+
+class ValueMatch(nn.Module):
+    """Compares named entities. It never shows a value, so none can be learned to be "never the target"."""
+
+    def __init__(self, config: BootstrapConfig) -> None:
+        super().__init__()
+        self.named, self.numbers = config.columns("named"), config.columns("number")
+        self.cell = config.columns("row") + config.columns("column")
+        self.lexicon = Lexicon(config)
+        self.word_features = max(1, 2 * len(self.named))
+        self.pair_features = len(self.named) + 4 * len(self.numbers)
+
+    def forward(self, words: Tensor, entities: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """How each word fits each entity (B, T, N, word_features), and features (B, N, N) of pairs."""
+        pairs = [entities[:, :, None, column] == entities[:, None, :, column] for column in self.named]
+        offset = entities[:, :, None, self.cell] - entities[:, None, :, self.cell]
+        for column in self.numbers:
+            own, other = entities[:, :, None, column], entities[:, None, :, column]
+            is_within = ((offset >= 0) & (offset < other[..., None])).all(-1)
+            pairs += [other < own, other == own, other > own, is_within]
+
+        belief = self.lexicon.beliefs(words)
+        if not self.named:
+            return belief[..., None].expand(-1, -1, entities.shape[1], -1), pairs
+        return self.lexicon.fit(belief, entities), pairs
+
+
+class PatchMatch(nn.Module):
+    """The same for patches of a picture, whose attributes have to be learned."""
+
+    word_features, pair_features = PATCH_FEATURES, 2 * PATCH_MEASURES
+
+    def __init__(self, config: BootstrapConfig) -> None:
+        super().__init__()
+        self.patch = PatchEmbedding(config, config.hidden_size)
+        self.features = nn.Linear(config.hidden_size, PATCH_FEATURES + PATCH_MEASURES)
+        self.lexicon = word_table(config, PATCH_FEATURES, ZeroEmbedding)
+
+    def forward(self, words: Tensor, entities: Tensor) -> tuple[Tensor, list[Tensor]]:
+        features, measures = self.features(self.patch(entities)).split([PATCH_FEATURES, PATCH_MEASURES], -1)
+        excess = 2 * (measures[:, None] - measures[:, :, None])
+        pairs = torch.cat([excess - 1, -excess - 1], -1).sigmoid()
+        return 2 * self.lexicon(words)[:, :, None] * features.tanh()[:, None], list(pairs.unbind(-1))
+
+
+class ReaderStep(Layer):
+    """Every entity reads one word."""
+
+    is_recorded = False  # its rows are sorted by length, and those without the word are left out
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.step = nn.Linear(inputs, 2 * width, bias=False)
+
+    def forward(
+        self, state: Tensor, voices: Tensor, question: Tensor, features: Tensor, fit: Tensor, word: Tensor
+    ) -> Tensor:
+        asked = (question @ features).unflatten(-1, (state.shape[1], -1))
+        heard = (asked + voices[:, None, None]).sigmoid().sum(-1)
+        inputs = torch.cat([state, heard.mT, fit], -1).to(state.dtype)
+        gate, proposal = (self.step(inputs) + word[:, None]).to(state.dtype).chunk(2, -1)
+        return torch.lerp(state, proposal.tanh(), (gate - RELUCTANCE).sigmoid())
+
+
+class Reader(nn.Module):
+    def __init__(self, config: BootstrapConfig) -> None:
+        super().__init__()
+        self.width = width = config.reader_size
+        self.cell = config.columns("row") + config.columns("column")
+        self.match = PatchMatch(config) if config.patch_values else ValueMatch(config)
+        features = STEPS + self.match.pair_features + 2  # the last two are "itself" and "anyone"
+        self.word_input = word_table(config, 2 * width, ZeroEmbedding)
+        self.relation_lexicon = word_table(config, HEADS * features, ZeroEmbedding)
+        self.own_weights = word_table(config, HEADS * (features - STEPS), ZeroEmbedding)
+        self.usual_weights = nn.Embedding(HEADS, features)
+        inputs = width + HEADS + self.match.word_features
+        self.layers = ReaderStep(inputs, width)
+        self.score = nn.Linear(width, 1, bias=False)
+
+    def forward(self, input_ids: Tensor, entities: Tensor) -> Tensor:
+        """Logits (B, N) for being the referent. `entities` (B, N, columns) are without the agent."""
+        # Longest first, so that the rows which have a word at some place are the first rows.
+        order = (input_ids == PAD).sum(1).argsort(stable=True)
+        words, entities = functional.pad(input_ids[order], (CLOSING_STEPS, 0), value=START), entities[order]
+        present = entities.any(-1)
+        fits, pairs = self.match(words, entities)
+        features = self._pair_features(entities, pairs)
+        absent = torch.where(present, -QUIET, MASKED)
+        steps = zip(
+            (words != PAD).sum(0).tolist(),
+            (2 * fits).unbind(1),
+            (2 * self.word_input(words)).unbind(1),
+            self._questions(words).unbind(1),
+            strict=True,
+        )
+
+        state = fits.new_zeros(0, present.shape[1], self.width)
+        for rows, fit, word, question in reversed([step for step in steps if step[0]]):
+            state = functional.pad(state, (0, 0, 0, 0, 0, rows - len(state)))
+            # An entity tells others only the score that would pick it, so any phrase is read like the whole.
+            voices = self._scores(state) + absent[:rows]
+            state = self.layers(state, voices, question[:rows], features[:rows], fit[:rows], word[:rows])
+        return self._scores(state).float().masked_fill(~present, MASKED)[order.argsort()]
+
+    def _scores(self, state: Tensor) -> Tensor:
+        return 4 * self.score(state)[..., 0]
+
+    def _pair_features(self, entities: Tensor, pairs: list[Tensor]) -> Tensor:
+        """(B, F, N * N), for each listener and then each sender."""
+        offset = entities[:, :, None, self.cell] - entities[:, None, :, self.cell]
+        steps = [offset[..., axis] == step for axis in (0, 1) for step in (-1, 0, 1)]
+        anyone = torch.ones_like(steps[0])
+        features = [*steps, *pairs, anyone.triu().tril(), anyone]
+        return torch.stack([feature.to(self.score.weight.dtype) for feature in features], 1).flatten(2)
+
+    def _questions(self, words: Tensor) -> Tensor:
+        """Each word's weights (B, T, HEADS, F) on the pair features.
+
+        A word names one feature or none, and three words in a row add up. So two directions make a third,
+        and a direction that training only has beside others keeps its own meaning.
+        """
+        logits = 4 * self.relation_lexicon(words).unflatten(-1, (HEADS, -1))
+        named = functional.pad(logits, (0, 1), value=1.0).softmax(-1)[..., :-1]
+        named = functional.pad(12 * named * (words >= FIRST_ID)[..., None, None], (0, 0, 0, 0, 2, 0))
+        own = functional.pad(8 * self.own_weights(words).unflatten(-1, (HEADS, -1)), (STEPS, 0))
+        return named[:, 2:] + named[:, 1:-1] + named[:, :-2] + own + self.usual_weights.weight
+
+
+MANNER_SIZE = 8
+WORD_SIZE = 16
+PHRASE_SIZE = 64
+REACH = 2  # words on each side
+# Distances between manners. Their unit is the noise that training adds, which keeps different ones apart.
+CLOSE = 1.25  # a clear case of a known manner
+SAME = 2.5  # no further than this, two manners are one
+
+
+class MannerEncoder(nn.Module):
+    """A sum over short phrases, so a phrase makes the same difference in combinations that training lacks."""
+
+    def __init__(self, config: Seq2SeqConfig) -> None:
+        super().__init__()
+        self.alone = word_table(config, MANNER_SIZE, ZeroEmbedding)
+        self.embedding = word_table(config, WORD_SIZE, ZeroEmbedding)
+        self.phrase = nn.Linear((2 * REACH + 1) * WORD_SIZE, PHRASE_SIZE)
+        self.output = nn.Linear(PHRASE_SIZE, MANNER_SIZE, bias=False)
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        """Each word's part (..., T, MANNER_SIZE) of the manner, for words (..., T)."""
+        present = (input_ids != PAD)[..., None]
+        words = functional.pad(self.embedding(input_ids) * present, (0, 0, REACH, REACH))
+        phrases = self.phrase(words.unfold(-2, 2 * REACH + 1, 1).flatten(-2))
+        return (2 * self.alone(input_ids) + self.output(functional.gelu(phrases))) * present
+
+
+class MannerChange(nn.Module):
+    """How a support differs from its query, by a frozen copy of the bootstrap's manner encoder."""
+
+    def __init__(self, config: Seq2SeqConfig) -> None:
+        super().__init__()
+        self.manner = MannerEncoder(config).requires_grad_(False)
+        self.block = nn.Sequential(
+            nn.Linear(MANNER_SIZE + 1, PHRASE_SIZE), nn.GELU(), nn.Linear(PHRASE_SIZE, config.hidden_size)
+        )
+
+    def forward(self, input_ids: Tensor, support_input_ids: Tensor) -> Tensor:
+        """(B, T) and (B, S, T') to (B, S, D)."""
+        change = self.manner(support_input_ids).sum(2) - self.manner(input_ids).sum(1, keepdim=True)
+        longest = max(input_ids.shape[-1], support_input_ids.shape[-1])
+        own, theirs = (
+            functional.pad(ids, (0, longest - ids.shape[-1])) for ids in (input_ids, support_input_ids)
+        )
+        is_draft = (theirs == own[:, None]).all(-1, keepdim=True)
+        return self.block(torch.cat([change / 2, 3 * is_draft], -1))
+
+
+# In nats an episode. With unit noise on the manner, these prices make wordings that mean the same coincide.
+MANNER_PRICE = 0.01
+PHRASE_PRICE = 0.01
+EDGE, OTHER, REFERENT = range(3)
+
+
+class ReadingEncoder(Encoder):
+    input_table = "reader.word_input"
+
+    def __init__(self, config: BootstrapConfig) -> None:
+        super().__init__()
+        width, self.max_run = config.hidden_size, config.max_run
+        self.cell = config.columns("row") + config.columns("column")
+        self.reader, self.manner, self.frame = Reader(config), MannerEncoder(config), Frame(config)
+        self.role = nn.Embedding(3, width)
+        self.described, self.looks = config.described_columns, looks_embedding(config)
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        entities: Tensor,
+        mirror_first_view: Tensor | None = None,
+        training_labels: Tensor | None = None,
+        short_sighted: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Memory:
+        """With `training_labels`, the decoder gets the entity on which they end, and the reader its loss.
+
+        A state beyond training's grid is always `short_sighted` (B,): a far referent has no exact distance.
+        """
+        is_short = self.frame.is_beyond(entities)
+        is_short = is_short if short_sighted is None else is_short | short_sighted
+        agent, entities = entities[:, 0], without_agent(entities)
+        present = entities.any(-1)
+        logits, parts = self.reader(input_ids, entities), self.manner(input_ids)
+        manner, loss = parts.sum(1), None
+        if training_labels is not None:
+            # Several entities may share that cell. With none there, any will do, and the loss is zero.
+            reached = self._reached(training_labels, agent, entities) & present
+            allowed = logits.masked_fill(~reached & reached.any(1, keepdim=True), MASKED)
+            loss = logits.logsumexp(1) - allowed.logsumexp(1)
+            loss = loss + MANNER_PRICE * manner.square().sum(1) + PHRASE_PRICE * parts.norm(dim=2).sum(1)
+            logits, manner = allowed, manner + torch.randn_like(manner)
+
+        is_referent = functional.one_hot(logits.argmax(1), logits.shape[1])
+        roles = self.role(functional.pad(OTHER + is_referent, (EDGES, 0), value=EDGE))
+        looks = functional.pad(self.looks(entities[..., self.described]), (0, 0, EDGES, 0))
+        return Memory(
+            last_hidden_state=roles + 0.5 * looks,
+            mask=functional.pad(present, (EDGES, 0), value=True),
+            facts=self.frame.locate(
+                agent, entities, mirror_first_view, is_referent.bool() & is_short[:, None]
+            ),
+            manner=manner,
+            loss=loss,
+        )
+
+    def _reached(self, labels: Tensor, agent: Tensor, entities: Tensor) -> Tensor:
+        """(B, N): whether the actions end on each entity."""
+        runs, heading = describe_runs(labels.clamp(min=PAD), self.max_run), self.frame.first_heading(agent)
+        rows, columns, _ = dead_reckon(self.frame.motions[runs.symbol], runs.length, heading)
+        offsets = entities[..., self.cell] - agent[:, None, self.cell]
+        return (offsets[..., 0] == rows[:, -1:]) & (offsets[..., 1] == columns[:, -1:])

@@ -1,0 +1,203 @@
+"""What a user gives us, and how we refuse it.
+
+Here are the errors, whose message is all that the user needs, the import of optional libraries, the one
+spelling of an instruction and a state, the limits on a record's size, and words that training never had.
+"""
+
+import difflib
+import errno
+import importlib
+import json
+import math
+import os
+import re
+import reprlib
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+
+class DemoGenError(Exception):
+    """Work cannot go on, for the reason in the message."""
+
+
+class InputError(DemoGenError, ValueError):
+    """A file, a record or a setting is not usable."""
+
+
+class NoRoomError(DemoGenError, OSError):
+    """The disk or a quota is full."""
+
+    def __str__(self) -> str:
+        return f"{self.filename}: not saved: {self.strerror}. It is as it was; make room, and try again"
+
+
+@contextmanager
+def writing(path: os.PathLike[str]) -> Iterator[None]:
+    """Name `path` if there is no room for what is written inside, which must then leave it as it was."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # safetensors and tokenizers raise no OSError, but quote its number
+        quoted = re.search(r"\(os error (\d+)\)", str(error))
+        number = int(quoted[1]) if quoted else getattr(error, "errno", 0)
+        if number not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise NoRoomError(number, os.strerror(number), str(path)) from None
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place`, such as a file and a row, in front of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import `module`, or say how to install the extra that has it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise DemoGenError(
+            f"this needs {error.name}, which is not installed; "
+            f'in the DemoGen checkout, run `pip install ".[{extra}]"`'
+        ) from None
+
+
+Record = dict[str, Any]
+Value = str | int | float
+Entity = dict[str, Value]
+
+POSITION = ("row", "column")
+
+MAX_WORDS = 256
+MAX_ENTITIES = 256
+MAX_ACTIONS = 2048
+MAX_ATTRIBUTES = 64
+MAX_POSITION = 255
+MAX_CHARACTERS = 64 * MAX_WORDS
+
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
+_FULL_STOPS = ".\N{IDEOGRAPHIC FULL STOP}"
+
+
+def fold(text: str) -> str:
+    """Text without its letter case and its uneven spacing."""
+    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+
+
+_fold_repeated = lru_cache(maxsize=1 << 14)(fold)
+
+
+def clean_instruction(instruction: object) -> str:
+    """Lower the case, even out the spacing and drop a final full stop."""
+    if instruction is None:
+        raise InputError("the instruction is missing")
+    if not isinstance(instruction, str):
+        raise InputError(f"the instruction must be text, not {reprlib.repr(instruction)}")
+    if len(instruction) > MAX_CHARACTERS:
+        raise InputError(f"the instruction has {len(instruction)} characters; the limit is {MAX_CHARACTERS}")
+    if "\0" in instruction:
+        raise InputError(f"the instruction {reprlib.repr(instruction)} has a NUL character")
+    cleaned = _fold_repeated(instruction).rstrip(_FULL_STOPS + " ")
+    if not cleaned:
+        raise InputError(f"the instruction {reprlib.repr(instruction)} is empty")
+    if (words := cleaned.count(" ") + 1) > MAX_WORDS:
+        raise InputError(f"the instruction has {words} words; the limit is {MAX_WORDS}")
+    return cleaned
+
+
+def clean_value(name: str, value: object) -> Value | None:
+    """One attribute's value: a number if it reads as one, else lower-case text. None means absent."""
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        value = _fold_repeated(value)
+        if not _NUMBER.fullmatch(value):
+            return value or None
+        # A float would merge long serial numbers that differ in their last digits.
+        value = int(value) if value.lstrip("+-").isdigit() and len(value) < 100 else float(value)
+    if isinstance(value, int):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return int(value) if value.is_integer() else value
+    raise InputError(f"{name} must be text or a finite number, not {reprlib.repr(value)}")
+
+
+def clean_entity(entity: object, codes: Collection[str] = ()) -> Entity:
+    """An entity's attributes, without the absent ones. Those named in `codes` are text, even "007"."""
+    if not isinstance(entity, Mapping):
+        raise InputError(f"an entity must be an object with named attributes, not {reprlib.repr(entity)}")
+    if len(entity) > MAX_ATTRIBUTES:
+        raise InputError(f"an entity has {len(entity)} attributes; the limit is {MAX_ATTRIBUTES}")
+    cleaned: Entity = {}
+    for written_name, written in entity.items():
+        name = _fold_repeated(str(written_name))
+        if (value := clean_value(name, written)) is None:
+            continue
+        if name in codes:
+            value = _fold_repeated(written) if isinstance(written, str) else str(value)
+        if name in cleaned:
+            raise InputError(f"an entity gives {name} twice: {cleaned[name]!r} and {written!r}")
+        if name in POSITION and not (isinstance(value, int) and 0 <= value <= MAX_POSITION):
+            raise InputError(f"{name} {written!r} is not a whole number from 0 to {MAX_POSITION}")
+        cleaned[name] = value
+    if not cleaned:
+        raise InputError("an entity has no attributes")
+    return cleaned
+
+
+def list_entities(state: object) -> list[Any]:
+    """A state's entities as written. A state is a list, the JSON text of one, or absent."""
+    if isinstance(state, str):
+        try:
+            state = json.loads(state) if state.strip() else None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"the state {reprlib.repr(state)} is not JSON: {error}") from None
+    if state is None:
+        return []
+    if not isinstance(state, list | tuple):
+        raise InputError(f"the state must be a list of entities, not {reprlib.repr(state)}")
+    if len(state) > MAX_ENTITIES:
+        raise InputError(f"the state has {len(state)} entities; the limit is {MAX_ENTITIES}")
+    return list(state)
+
+
+def clean_state(state: object) -> list[Entity]:
+    return [clean_entity(entity) for entity in list_entities(state)]
+
+
+# Likeness from which an unknown word is taken for a slip. "cirlce" and "circle" have 0.83.
+SLIP = 0.8
+
+
+def in_known_words(instruction: object, known: Collection[str]) -> tuple[str, list[str]]:
+    """The instruction with each unknown word corrected or left out, and a warning for each.
+
+    An instruction that would lose every word stays as it is, for the processor to refuse.
+    """
+    cleaned, words, warnings = clean_instruction(instruction), [], []
+    for word in cleaned.split(" "):
+        if word in known:
+            words.append(word)
+        elif near := difflib.get_close_matches(word, known, n=1, cutoff=SLIP):
+            words.append(near[0])
+            warnings.append(f"unknown word {word[:80]!r} was read as {near[0]!r}")
+        else:
+            warnings.append(f"unknown word {word[:80]!r} was left out")
+    return (" ".join(words), list(dict.fromkeys(warnings))) if words else (cleaned, [])
+
+
+def refuse_near_misses(instruction: str, known: Collection[str], phrases: Iterable[str]) -> None:
+    """Name the taught phrase that an unknown word was meant for. The processor can suggest only its words."""
+    taught = {word: phrase for phrase in phrases for word in phrase.split(" ")}
+    for word in instruction.split(" "):
+        if word not in known and (near := difflib.get_close_matches(word, taught, n=1, cutoff=SLIP)):
+            raise InputError(f"unknown word {word[:80]!r}; the nearest taught phrase is {taught[near[0]]!r}")

@@ -1,0 +1,219 @@
+"""What a state is made of: the attributes of its entities and their known values, or a picture.
+
+In a picture, each patch that is not blank becomes an entity: its row, its column and its pixels.
+"""
+
+import importlib
+import io
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from .records import POSITION, Entity, InputError, Value, clean_entity, clean_value, list_entities, located
+
+MAX_POSITION = 127  # of a row or a column beyond training's grid
+_REMEMBERED_ENTITIES = 1 << 16
+_brief = reprlib.Repr()
+_brief.maxlist = 12
+
+
+@dataclass
+class Attribute:
+    name: str
+    kind: Literal["named", "number", "row", "column"]
+    values: list[Value]  # numbers ascend, so their indices compare as they do
+    required: bool = False  # every training entity has it
+
+
+@dataclass
+class StateSchema:
+    attributes: list[Attribute] = field(default_factory=list)
+    agent: Entity = field(default_factory=dict)  # values that mark the agent: it alone has them, always
+    keeps_order: bool = False  # only for measuring what a file's order leaks
+
+    def __post_init__(self) -> None:
+        self._columns = {attribute.name: column for column, attribute in enumerate(self.attributes)}
+        self._indices = [
+            {value: index for index, value in enumerate(attribute.values, 1)} for attribute in self.attributes
+        ]
+        self._position_columns = [i for i, found in enumerate(self.attributes) if found.kind in POSITION]
+        self._agent_marks = [
+            (self._columns[name], self._indices[self._columns[name]][value])
+            for name, value in self.agent.items()
+        ]
+        self._codes = {
+            attribute.name
+            for attribute in self.attributes
+            if any(clean_value(attribute.name, value) != value for value in attribute.values)
+        }
+        self._remembered: dict[tuple[str, bool], tuple[int, ...]] = {}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "StateSchema":
+        attributes = [Attribute(**attribute) for attribute in stored["attributes"]]
+        return cls(attributes, stored["agent"], stored["keeps_order"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def encode(self, state: object, any_grid: bool = False) -> np.ndarray:
+        """Value indices of shape (entities, attributes), 0 where absent.
+
+        The agent stays first and the others are sorted, so their order in a file can leak nothing. With
+        `any_grid`, the indices of rows and columns count on past those of training.
+        """
+        entities = enumerate(list_entities(state), 1)
+        rows = [self._encode_entity(entity, number, any_grid) for number, entity in entities]
+        if self._agent_marks:
+            self._check_agent(rows)
+        agents = int(bool(rows) and any(rows[0][column] for column in self._position_columns))
+        if not self.keeps_order:
+            rows[agents:] = sorted(rows[agents:])
+        return np.array(rows, dtype=np.int16).reshape(len(rows), len(self.attributes))
+
+    def beyond_training(self, rows: np.ndarray) -> list[str]:
+        """A warning if encoded entities stand outside training's grid."""
+        for column in self._position_columns:
+            name, size = self.attributes[column].name, len(self.attributes[column].values)
+            if (furthest := rows[:, column].max(initial=0)) > size:
+                return [f"the state reaches {name} {furthest - 1}, and training only {name} {size - 1}"]
+        return []
+
+    def _encode_entity(self, entity: object, number: int, any_grid: bool) -> tuple[int, ...]:
+        # A data set repeats a few thousand entities millions of times.
+        key = repr(entity), any_grid
+        if (row := self._remembered.get(key)) is None:
+            with located(f"entity {number} of the state"):
+                row = self._look_up(clean_entity(entity, self._codes), any_grid)
+            if len(self._remembered) < _REMEMBERED_ENTITIES:
+                self._remembered[key] = row
+        return row
+
+    def _look_up(self, entity: Entity, any_grid: bool) -> tuple[int, ...]:
+        row = [0] * len(self.attributes)
+        for name, value in entity.items():
+            if name not in self._columns:
+                known = ", ".join(self._columns) or "no attributes"
+                raise InputError(f"unknown attribute {name!r} (value {value!r}); training had {known}")
+            column = self._columns[name]
+            is_open = any_grid and column in self._position_columns
+            if value in self._indices[column]:
+                row[column] = self._indices[column][value]
+            elif is_open and isinstance(value, int) and 0 <= value <= MAX_POSITION:
+                row[column] = value + 1
+            else:
+                known = _brief.repr(self.attributes[column].values)
+                known += f", and the limit is {MAX_POSITION}" * is_open
+                raise InputError(f"{name} {value!r} is outside the model's schema; training had {known}")
+        for attribute, index in zip(self.attributes, row, strict=True):
+            if attribute.required and not index:
+                raise InputError(f"{attribute.name} is missing; every entity in training had one")
+        return tuple(row)
+
+    def _check_agent(self, rows: list[tuple[int, ...]]) -> None:
+        column, index = self._agent_marks[0]
+        agents = [number for number, row in enumerate(rows, 1) if row[column] == index]
+        if agents != [1]:
+            name = self.attributes[column].name
+            found = f"entity {agents[-1]} has it" if agents else "no entity has it"
+            raise InputError(
+                f"the state's first entity, and no other, must be the agent, with {name} "
+                f"{self.agent[name]!r}; {found}"
+            )
+
+
+PATCH = 12  # pixels on a side
+PATCH_VALUES = PATCH * PATCH * 3
+MAX_SIDE = 16 * PATCH
+FAINT = 32  # a patch is blank if no value is further than this from the blank patch's
+AGENT_SHARE = 0.9
+
+
+def read_patches(image: object, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """(rows, columns, PATCH_VALUES), from a path, a PIL image or a data set's {"bytes": ...}.
+
+    `shape` is the only (rows, columns) to accept.
+    """
+    if image is None:
+        raise InputError("the image is missing; this model was trained on pictures, and reads no state")
+    # By name, so that a model of ordinary states loads where Pillow is absent.
+    pillow = importlib.import_module("PIL.Image")
+    if isinstance(image, Mapping):
+        image = io.BytesIO(image["bytes"]) if image.get("bytes") else image.get("path")
+    if not isinstance(image, str | Path | io.BytesIO | pillow.Image):
+        raise InputError(f"the image must be a path, a PIL image or its bytes, not {reprlib.repr(image)}")
+    try:
+        if isinstance(image, pillow.Image):
+            return _cut(image, shape)
+        with pillow.open(image, formats=["PNG", "JPEG", "BMP", "GIF", "WEBP"]) as opened:
+            return _cut(opened, shape)
+    except (OSError, pillow.DecompressionBombError) as error:
+        raise InputError(f"the image cannot be read: {error}") from None
+
+
+def _cut(image: Any, shape: tuple[int, ...] | None) -> np.ndarray:
+    width, height = image.size
+    found = f"the image is {width} x {height} pixels"
+    if shape is not None and (height, width) != (shape[0] * PATCH, shape[1] * PATCH):
+        raise InputError(f"{found}; training had {shape[1] * PATCH} x {shape[0] * PATCH}")
+    if width % PATCH or height % PATCH or max(width, height) > MAX_SIDE:
+        raise InputError(f"{found}; each side must be a multiple of {PATCH}, up to {MAX_SIDE}")
+    pixels = np.asarray(image.convert("RGB"), dtype=np.int16)
+    rows, columns = height // PATCH, width // PATCH
+    return pixels.reshape(rows, PATCH, columns, -1).swapaxes(1, 2).reshape(rows, columns, PATCH_VALUES)
+
+
+@dataclass
+class PictureSchema:
+    """What training pictures have in common. The two patches are kept as hexadecimal text."""
+
+    rows: int
+    columns: int
+    blank: str  # the commonest patch
+    agent: str | None  # the patch that nearly every picture has exactly once
+
+    def __post_init__(self) -> None:
+        self._blank = _from_hex(self.blank)
+        self._agent = None if self.agent is None else _from_hex(self.agent) - self._blank
+        self._cells = np.indices((self.rows, self.columns), dtype=np.int16).reshape(2, -1).T + 1
+
+    @classmethod
+    def learn(cls, images: Iterable[object]) -> "PictureSchema":
+        everywhere: Counter[bytes] = Counter()
+        once: Counter[bytes] = Counter()
+        shape, count = None, 0
+        for image in images:
+            patches = read_patches(image, shape)
+            shape, count = patches.shape, count + 1
+            found = Counter(patch.tobytes() for patch in patches.astype(np.uint8).reshape(-1, PATCH_VALUES))
+            everywhere.update(found)
+            once.update(patch for patch, times in found.items() if times == 1)
+        assert shape is not None
+        agents = [patch.hex() for patch, times in once.most_common(1) if times >= AGENT_SHARE * count]
+        return cls(shape[0], shape[1], everywhere.most_common(1)[0][0].hex(), agents[0] if agents else None)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def encode(self, image: object) -> np.ndarray:
+        """(entities, 2 + PATCH_VALUES): row and column from 1, then the difference from the blank patch.
+
+        The patch that looks most like the agent's comes first.
+        """
+        ink = read_patches(image, (self.rows, self.columns)).reshape(-1, PATCH_VALUES) - self._blank
+        shown = np.flatnonzero(np.abs(ink).max(1) > FAINT)
+        if self._agent is not None:
+            if not len(shown):
+                raise InputError("the image is blank; every picture in training showed an agent")
+            agent = shown[np.abs(ink[shown] - self._agent).sum(1).argmin()]
+            shown = np.concatenate([[agent], shown[shown != agent]])
+        return np.concatenate([self._cells[shown], ink[shown]], 1)
+
+
+def _from_hex(patch: str) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex(patch), dtype=np.uint8).astype(np.int16)

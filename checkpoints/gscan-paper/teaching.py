@@ -1,0 +1,511 @@
+"""From examples to rules: find the new phrase, try known words in its place, and explain what still differs.
+
+An example is one corner of an analogy: the new phrase is to its actions as known words are to their answer.
+A bundle keeps a note of how training used its words, so that it can be taught without its data.
+"""
+
+import json
+import re
+import reprlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise, starmap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .answering import UNLIKE_TRAINING
+from .candidates import surprises
+from .hub import SavedFiles
+from .records import MAX_ACTIONS, InputError, Record, clean_instruction, fold, located
+from .rules import (
+    MOST_ADDED,
+    Actions,
+    BaseRule,
+    Fit,
+    Pair,
+    Rule,
+    Swap,
+    Synonym,
+    added_actions,
+    disagreements,
+    explain,
+    find_swaps,
+    find_weaves,
+    has_phrase,
+    is_symbols,
+    listed,
+    ranked_rules,
+    take_phrases,
+    without_phrase,
+)
+
+FILE = "usage.json"
+EDGE = ""  # stands for the start and the end of an instruction
+MOST_BORROWED = 2  # known words on each side that a new phrase may include
+MOST_STAND_INS = 96  # tried for one phrase
+
+_WORD_BREAK = re.compile(r"[\s_-]+")
+
+
+@dataclass
+class Usage:
+    """Empty for a bundle that was put together without its data.
+
+    Attributes:
+        followers: For each word, those that came right after it.
+        wrapping: For each trained phrase that wraps actions, those that it `wraps` and those it `spares`.
+    """
+
+    followers: dict[str, set[str]] = field(default_factory=dict)
+    wrapping: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, files: SavedFiles) -> "Usage":
+        if files.find(FILE) is None:
+            return cls()
+        stored = files.read(FILE)
+        wrapping = stored["wrapping"]
+        if not all(is_symbols(sets[name]) for sets in wrapping.values() for name in ("wraps", "spares")):
+            raise InputError(f"damaged: {FILE} does not list actions")
+        return cls({word: set(after) for word, after in stored["followers"].items()}, wrapping)
+
+    def save(self, folder: Path) -> None:
+        followers = {word: sorted(after) for word, after in sorted(self.followers.items())}
+        content = json.dumps({"wrapping": self.wrapping, "followers": followers}, ensure_ascii=False)
+        (folder / FILE).write_text(content + "\n", encoding="utf-8")
+
+    @property
+    def classes(self) -> list[frozenset[str]]:
+        """Sets of actions that trained words treat alike: first the wrapped ones, then the spared."""
+        sets = (frozenset(sets[name]) for name in ("wraps", "spares") for sets in self.wrapping.values())
+        return [found for found in dict.fromkeys(sets) if found]
+
+    def optional_phrase(self, instructions: Sequence[str], core: str) -> str | None:
+        """The shortest phrase around `core` that all these instructions have and could do without.
+
+        They could if the words on either side of it were neighbours in training. So a known word that never
+        stands alone, and only opens a phrase, is taken as part of the new one.
+        """
+        before, _, after = (part.split() for part in f" {instructions[0]} ".partition(f" {core} "))
+        reaches = [
+            (left, right)
+            for left in range(min(len(before), MOST_BORROWED) + 1)
+            for right in range(min(len(after), MOST_BORROWED) + 1)
+        ]
+        for left, right in sorted(reaches, key=sum):
+            opening, ending = before[len(before) - left :], after[:right]
+            if any(map(self._stands_alone, [*opening, *ending])):
+                continue
+            phrase = " ".join([*opening, core, *ending])
+            if all(has_phrase(instruction, phrase) for instruction in instructions):
+                closing = sum(self.closes_up(instruction, phrase) for instruction in instructions)
+                if 2 * closing >= len(instructions):  # training cannot have had every pair that makes sense
+                    return phrase
+        return None
+
+    def fillers(self, instructions: Sequence[str], phrase: str) -> list[str]:
+        """Known wordings of one or two words for the place of `phrase`. The best fitting come first.
+
+        One word may fit only on one side, since training may have held out its pairing with the other.
+        """
+        fit: Counter[str] = Counter()
+        for instruction in instructions:
+            before, _, after = (part.split() for part in f" {instruction} ".partition(f" {phrase} "))
+            left, right = [EDGE, *before][-1], [*after, EDGE][0]
+            opening = self.followers.get(left, set()) - {EDGE}
+            closing = {word for word, after in self.followers.items() if right in after} - {EDGE}
+            fit.update([*opening, *closing, *opening & closing])
+            fit.update(2 * [f"{a} {b}" for a in opening for b in self.followers.get(a, set()) & closing])
+        ranked = sorted(fit, key=lambda words: (-fit[words], words))
+        return [words for words in ranked if not has_phrase(words, phrase)][:MOST_STAND_INS]
+
+    def says_nothing(self, word: str) -> bool:
+        """Whether training never had another word in its place, as with an only article."""
+        places = [after for after in self.followers.values() if word in after]
+        return bool(places) and all(len(after) == 1 for after in places)
+
+    def _stands_alone(self, word: str) -> bool:
+        """Whether training had its neighbours without it too, as with an adjective."""
+        own = self.followers.get(word, set()) - {word}
+        return any(word in after and own & after for after in self.followers.values())
+
+    def closes_up(self, instruction: str, phrase: str) -> bool:
+        before, _, after = (part.split() for part in f" {instruction} ".partition(f" {phrase} "))
+        return [*after, EDGE][0] in self.followers.get([EDGE, *before][-1], ())
+
+
+def span_of(instruction: str, words: Collection[str]) -> str:
+    """An instruction from the first of these words to the last. Empty if it has none."""
+    split = instruction.split(" ")
+    places = [place for place, word in enumerate(split) if word in words]
+    return " ".join(split[places[0] : places[-1] + 1]) if places else ""
+
+
+MOST_RIVALS_SHOWN = 3
+MOST_ACTIONS_SHOWN = 40
+
+
+class Example(NamedTuple):
+    place: str  # for errors
+    instruction: str  # clean
+    actions: Actions
+    record: Record
+    as_written: bool = False  # no action is another spelling of a known one
+
+
+class Rival(NamedTuple):
+    rule: BaseRule
+    decided_by: Actions = ()  # an answer without the phrase, which two wrapping rules rewrite differently
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What was learned of one phrase. Printing it gives the rule in plain words, and what is still open.
+
+    Attributes:
+        rivals: Other rules that explain every example and disagree with `rule` elsewhere, likeliest first.
+        like: A trained phrase whose set of actions `rule` took over.
+        spares: Rules for a query that already has the stand-in of `rule`.
+    """
+
+    rule: BaseRule
+    examples: int
+    rivals: tuple[Rival, ...] = ()
+    like: str | None = None
+    spares: tuple[Swap, ...] = ()
+
+    def __str__(self) -> str:
+        phrase, plural = self.rule.phrase, "s" * (self.examples > 1)
+        lines = [f"{phrase!r}, from {self.examples} example{plural}: {self.rule.in_words()}."]
+        if self.spares:
+            others = " or ".join(repr(spare.stand_in) for spare in self.spares)
+            lines.append(f"  In a query that has {self.rule.stand_in!r} too, it is read as {others}.")
+        if self.rivals:
+            why = "it is the likeliest" if self.rule.stand_in else "it is the simplest"
+            why = f"training's {self.like!r} treats these actions alike" if self.like else why
+            lines.append(f"  This rule was taken because {why}. Others fit too:")
+        for rival in self.rivals[:MOST_RIVALS_SHOWN]:
+            lines += [
+                f"  - {rival.rule.in_words()}.",
+                f"    To decide, add an example {self._advice(rival)}.",
+            ]
+        if len(self.rivals) > MOST_RIVALS_SHOWN:
+            lines.append(f"  - and {len(self.rivals) - MOST_RIVALS_SHOWN} more.")
+        return "\n".join(lines)
+
+    def _advice(self, rival: Rival) -> str:
+        if rival.decided_by:
+            return f"whose answer without {self.rule.phrase!r} has {listed(rival.decided_by)}"
+        taken, other = self.rule, rival.rule
+        if isinstance(taken, Swap) and isinstance(other, Swap):
+            counts = f"more or fewer {taken.old!r} than {other.stand_in!r} would give {other.old!r}"
+            return f"in which {taken.stand_in!r} would give {counts}"
+        if taken.stand_in and other.stand_in:
+            return f"in which {taken.stand_in!r} and {other.stand_in!r} would give different actions"
+        return "with other words and another state"
+
+
+def read_example(place: str, record: object) -> Example:
+    """Its actions may include symbols that training never had: only a rule will ever write them."""
+    with located(place):
+        if not isinstance(record, Mapping):
+            raise InputError(f"an example needs an instruction and actions, not {reprlib.repr(record)}")
+        instruction, actions = clean_instruction(record.get("instruction")), record.get("actions")
+        if actions is None:
+            raise InputError("the actions are missing")
+        if not is_symbols(actions):
+            raise InputError(f"the actions must be a list of text, not {reprlib.repr(actions)}")
+        if len(actions) > MAX_ACTIONS:
+            raise InputError(f"there are {len(actions)} actions; the limit is {MAX_ACTIONS}")
+        return Example(place, instruction, tuple(actions), dict(record))
+
+
+def learn_rules(
+    bundle: Any, examples: Sequence[Example], phrase: str | None
+) -> tuple[list[BaseRule], list[Lesson]]:
+    """The rules that a `DemoGenModel` should have after these examples, and what each phrase taught it."""
+    if not examples:
+        raise InputError("there are no examples")
+    with located("the phrase to teach"):
+        phrase = None if phrase is None else clean_instruction(phrase)
+    rules, lessons, processor = bundle.rules, [], bundle.processor
+    known = {*processor.symbols, *(action for rule in rules for action in added_actions(rule))}
+    examples = [example if example.as_written else _respelt(example, known) for example in examples]
+    for core, optional, group in by_phrase(examples, set(processor.words), rules, bundle.usage, phrase):
+        rules = [rule for rule in rules if rule.phrase not in (core, optional)]
+        lessons.append(learn(bundle.with_rules(rules), core, optional, group))
+        rules += [lessons[-1].rule, *lessons[-1].spares]
+    return rules, lessons
+
+
+def _respelt(example: Example, known: Collection[str]) -> Example:
+    """With each known action in the bundle's own spelling. Any other would be taught as a new action."""
+    actions = _in_known_spelling(example.actions, known)
+    for new in (action for action in actions if action not in known):
+        parts = _in_known_spelling(_WORD_BREAK.split(new), known)
+        alike = [action for action in sorted(known) if _letters(action) == _letters(new) != ""]
+        if meant := alike or (parts if all(part in known for part in parts) else []):
+            raise InputError(
+                f"{example.place}: the model has no action {new!r}, but it has {listed(meant)}; "
+                "write that, or give --keep-action-case if the action is new"
+            )
+    return example._replace(actions=tuple(actions))
+
+
+def _in_known_spelling(written: Sequence[str], known: Collection[str]) -> list[str]:
+    """Mend the letter case, and rejoin an action of several words that was divided at its spaces."""
+    spellings = defaultdict(list)
+    for action in known:
+        spellings[fold(action)].append(action)
+    most_words = max((action.count(" ") + 1 for action in spellings), default=1)
+    actions, start = [], 0
+    while start < len(written):
+        action, length = written[start], 1
+        for count in range(1, min(most_words, len(written) - start) + 1):
+            run = written[start : start + count]
+            found = spellings.get(fold(" ".join(run)), [])
+            if len(found) == 1 and (count == 1 or not all(fold(part) in spellings for part in run)):
+                action, length = found[0], count
+        actions.append(action)
+        start += length
+    return actions
+
+
+def _letters(action: str) -> str:
+    return _WORD_BREAK.sub("", fold(action))
+
+
+def by_phrase(
+    examples: Iterable[Example],
+    known: Collection[str],
+    rules: Sequence[BaseRule],
+    usage: Usage,
+    given: str | None,
+) -> list[tuple[str, str, list[Example]]]:
+    """Each phrase to teach: the `given` one, some unknown words, or one taught before.
+
+    With it come the phrase around it that its instructions could do without, and its examples.
+    """
+    groups: dict[str, list[Example]] = defaultdict(list)
+    for example in examples:
+        with located(example.place):
+            groups[_core(example.instruction, known, rules, usage, given)].append(example)
+    phrases: dict[str, tuple[str, str, list[Example]]] = {}
+    for core, group in groups.items():
+        optional = core
+        if given is None and core not in [rule.phrase for rule in rules]:
+            optional = usage.optional_phrase(_in_trained_words(group, core, rules), core) or core
+        phrases.setdefault(optional, (core, optional, []))[2].extend(group)
+    return list(phrases.values())
+
+
+def _in_trained_words(examples: Sequence[Example], phrase: str, rules: Sequence[BaseRule]) -> list[str]:
+    """All but `phrase`. Training knows nothing of the neighbours of a taught phrase."""
+    others = [rule for rule in rules if not has_phrase(phrase, rule.phrase)]
+    return [take_phrases(example.instruction, others)[0] for example in examples]
+
+
+def _core(
+    instruction: str, known: Collection[str], rules: Sequence[BaseRule], usage: Usage, given: str | None
+) -> str:
+    if given is not None:
+        if not has_phrase(instruction, given):
+            raise InputError(f"{instruction!r} does not have the phrase {given!r}")
+        return given
+    rest, taught = take_phrases(instruction, rules)
+    unknown = dict.fromkeys(word for word in rest.split() if word not in known)
+    if core := span_of(instruction, unknown):
+        # A query is answered without the phrase, so whatever a known word in it meant would be lost.
+        if between := [word for word in core.split() if word not in unknown and not usage.says_nothing(word)]:
+            raise InputError(
+                f"{instruction!r} has the new words {listed(unknown)}, with the known {listed(between)} "
+                "between them; keep one new phrase and use known words for the rest, or give "
+                f"--phrase {core!r} if all of that is one phrase"
+            )
+        return core
+    if len(taught) > 1:
+        raise InputError(f"{instruction!r} has several taught phrases; name the one to teach with --phrase")
+    if not taught:
+        raise InputError(f"{instruction!r} has no new word; to teach a known one, name it with --phrase")
+    return taught[0].phrase
+
+
+def learn(bundle: Any, core: str, optional: str, examples: Sequence[Example]) -> Lesson:
+    """The simplest explanation: a synonym, or else a swap, or else a rewrite of the answer without a word.
+
+    A trained phrase that only wraps actions is no simpler than its rule, so it comes after a clear one.
+    """
+    usage: Usage = bundle.usage
+    instructions = _in_trained_words(examples, core, bundle.rules)
+    pairs = _without(bundle, optional, examples)
+    fits = explain(pairs)
+    wrapping = [lesson_from(optional, fits, pairs, usage, bundle.processor.symbols)] if fits else []
+    rewriting = wrapping or [Lesson(weave, len(pairs)) for weave in find_weaves(optional, pairs)]
+
+    # Only the models read a stand-in, and they know nothing of what was taught.
+    wordings = [
+        words for words in usage.fillers(instructions, core) if not take_phrases(words, bundle.rules)[1]
+    ]
+    standing = _standing_in(bundle, core, examples, wordings, pairs)
+    if any(usage.closes_up(instruction, optional) for instruction in instructions) and rewriting:
+        is_open = len({(fit.prefix, fit.suffix, fit.early) for fit in fits}) > 1
+        standing = [
+            rule
+            for rule in standing
+            if (isinstance(rule, Synonym) and is_open)
+            or not any(has_phrase(wrapper, rule.stand_in) for wrapper in usage.wrapping)
+            if isinstance(rule, Synonym) or rule.stand_in.count(" ") <= core.count(" ")
+        ]
+    if not (standing or rewriting):
+        raise InputError(_refusal(optional, examples, pairs))
+    if not standing:
+        return rewriting[0]
+
+    taken = standing[0]
+    # A longer wording of the same words adds nothing, as "small green" does not to "green".
+    alike = [rule for rule in standing[1:] if type(rule) is type(taken)]
+    alike = [rule for rule in alike if not any(_extends(rule, other) for other in (taken, *alike))]
+    spares = [
+        rule for rule in alike if isinstance(rule, Swap) and added_actions(rule) == added_actions(taken)
+    ]
+    # With no state, nothing tells apart two words that each give one action.
+    rivals = [
+        rule for rule in alike if bundle.config.bootstrap_config["attribute_kinds"] or rule not in spares
+    ]
+    rivals += [lesson.rule for lesson in rewriting if isinstance(taken, Synonym)]
+    return Lesson(taken, len(examples), tuple(map(Rival, rivals)), spares=tuple(spares))
+
+
+def _extends(rule: BaseRule, other: BaseRule) -> bool:
+    return rule.stand_in != other.stand_in and has_phrase(rule.stand_in, other.stand_in)
+
+
+def _answers(bundle: Any, queries: Sequence[tuple[Example, str]]) -> list[Record]:
+    """For each example, with another instruction."""
+    parsed = []
+    for example, instruction in queries:
+        with located(example.place):
+            parsed.append(bundle.parse(example.record | {"instruction": instruction}))
+    if bundle.needs_given_supports:
+        return bundle.draft_parsed(parsed)
+    return bundle.predict_parsed(parsed, list_supports=False)
+
+
+def _without(bundle: Any, phrase: str, examples: Sequence[Example]) -> list[Pair]:
+    """Each example beside its answer without the phrase. None if the phrase is a whole instruction."""
+    queries = [(example, without_phrase(example.instruction, phrase)) for example in examples]
+    if not all(rest for _, rest in queries):
+        return []
+    found = _answers(bundle, queries)
+    if not all(record["finished"] for record in found):
+        return []
+    return [Pair(tuple(own["actions"]), shown.actions) for own, shown in zip(found, examples, strict=True)]
+
+
+def _standing_in(
+    bundle: Any, phrase: str, examples: Sequence[Example], wordings: Sequence[str], without: Sequence[Pair]
+) -> list[BaseRule]:
+    """The synonyms and swaps that explain all the examples, simplest and then likeliest first."""
+    naming = bundle.grounding.naming_words if bundle.grounding else set()
+    tried: dict[str, list[Pair]] = {words: [] for words in wordings}
+    own: dict[str, set[str]] = defaultdict(set)  # actions of a wording's answer that another's lacks
+    rules: dict[str, list[BaseRule]] = {}
+    for example in examples:
+        queries = [(example, without_phrase(example.instruction, phrase, words)) for words in tried]
+        answers = _sound(dict(zip(tried, _answers(bundle, queries), strict=True)))
+        tried = {words: [*tried[words], Pair(answer, example.actions)] for words, answer in answers.items()}
+        for words, answer in answers.items():
+            # A word that picks an entity has no action of its own, whatever the way there takes.
+            if naming.isdisjoint(words.split(" ")):
+                own[words].update(action for other in answers.values() for action in {*answer} - {*other})
+        rules = {
+            words: [*find_swaps(phrase, words, pairs, own[words])]
+            if any(pair.is_changed for pair in pairs)
+            else [Synonym(phrase, stand_in=words)]
+            for words, pairs in tried.items()
+        }
+        tried = {words: pairs for words, pairs in tried.items() if rules[words]}
+    # Words that changed nothing are no evidence of a meaning, unless the state bears them out.
+    shown = [words for words in tried if tried[words] != without or naming.issuperset(words.split(" "))]
+    surprise = dict(zip(shown, _surprises(bundle, phrase, examples, shown), strict=True))
+    return sorted(
+        (rule for words in shown for rule in rules[words]),
+        key=lambda rule: (len(added_actions(rule)), rule.stand_in.count(" "), surprise[rule.stand_in]),
+    )
+
+
+def _sound(answers: Mapping[str, Record]) -> dict[str, Actions]:
+    """Those that end, and have no warning but those about the state that all have."""
+    warnings = {words: set(record.get("warnings", ())) for words, record in answers.items()}
+    shared = set.intersection(*warnings.values()) if len(warnings) > 1 else set()
+    shared.discard(UNLIKE_TRAINING)
+    return {
+        words: tuple(record["actions"])
+        for words, record in answers.items()
+        if record["finished"] and warnings[words] <= shared
+    }
+
+
+def _surprises(bundle: Any, phrase: str, examples: Sequence[Example], wordings: Sequence[str]) -> list[float]:
+    """How unlikely the generator finds each wording in the examples' states."""
+    if bundle.generator is None or len(wordings) < 2:
+        return [0.0] * len(wordings)
+    episodes = [
+        [
+            bundle.parse(one.record | {"instruction": without_phrase(one.instruction, phrase, words)}).episode
+            for words in wordings
+        ]
+        for one in examples
+    ]
+    instructions = [[tuple(episode.words.tolist()) for episode in each] for each in episodes]
+    return np.sum(surprises(bundle.generator, [each[0] for each in episodes], instructions), 0).tolist()
+
+
+def lesson_from(
+    phrase: str, fits: Sequence[Fit], pairs: Sequence[Pair], usage: Usage, symbols: Collection[str]
+) -> Lesson:
+    # The classes leave out the actions that only a wrapping word adds, which no plain answer has.
+    actions = {*symbols} if not usage.classes else set().union(*usage.classes)
+    actions = actions.union(*(fit.wrapped | fit.spared for fit in fits))
+    taken, *others = ranked_rules(phrase, fits, usage.classes, actions)
+    rivals: dict[Rule, Actions] = {}
+    seen = {part for pair in pairs for part in (*zip(pair.plain), *pairwise(pair.plain))}
+    for rule in others:
+        is_new = all(any(disagreements(rival, rule, actions)) for rival in rivals)
+        if is_new and (first := next(disagreements(taken, rule, actions), None)):
+            # Advice to add what an example already has would not be understood.
+            unseen = (answer for answer in disagreements(taken, rule, actions) if answer not in seen)
+            rivals[rule] = next(unseen, first)
+    like = [known for known, sets in usage.wrapping.items() if sorted(taken.wraps) in sets.values()]
+    return Lesson(taken, len(pairs), tuple(starmap(Rival, rivals.items())), next(iter(like), None))
+
+
+def _refusal(phrase: str, examples: Sequence[Example], pairs: Sequence[Pair]) -> str:
+    if not pairs:
+        return (
+            f"{examples[0].place}: no known words in place of {phrase!r} explain its examples, and without "
+            "it nothing is left that the model can answer"
+        )
+    if not any(pair.is_changed for pair in pairs):
+        return (
+            f"{examples[0].place}: {phrase!r} changes nothing in any of its examples; "
+            "give one whose actions differ from those without it"
+        )
+    # The first example that no rule explains alone, or else the first that contradicts those before it.
+    alone = next((n for n, pair in enumerate(pairs) if pair.is_changed and not explain([pair])), None)
+    first = next(n for n, pair in enumerate(pairs) if pair.is_changed)
+    clashes = (n for n in range(first, len(pairs)) if not explain(pairs[: n + 1]))
+    number = next(clashes) if alone is None else alone
+    plain, shown = (
+        listed(actions[:MOST_ACTIONS_SHOWN]) + "..." * (len(actions) > MOST_ACTIONS_SHOWN)
+        for actions in pairs[number]
+    )
+    return (
+        f"{examples[number].place}: no rule for {phrase!r} explains this example"
+        f"{' together with the earlier ones' * (alone is None)}. Without {phrase!r} the model answers "
+        f"{plain}, and the example has {shown}. A phrase can stand for known words, replace one "
+        f"of their actions, add at most {MOST_ADDED} actions around others, or interleave two runs"
+    )
