@@ -157,7 +157,7 @@ class Weave(BaseRule):
         woven = [*legs.before, self.step]
         for last, leg in pairwise(order):
             woven += [*[links[last]] * (leg != last), self.step]
-        return finish(woven) if finish and legs.after and order[-1] == 0 else [*woven, *legs.after]
+        return finish(woven) if finish and order[-1] == 0 else [*woven, *legs.after]
 
     def in_words(self) -> str:
         there, back = self.links

@@ -75,3 +75,9 @@ def test_a_spare_stand_in_is_used_where_the_query_has_the_first():
     rules = [Swap("jump", word.upper(), ("JUMP",), stand_in=word) for word in ("look", "run")]
     assert take_phrases("jump twice and jump", rules) == ("look twice and look", rules[:1])
     assert take_phrases("jump and look", rules) == ("run and look", rules[1:])
+
+
+def test_a_weave_may_gain_an_ending_that_the_plain_answer_lacks():
+    plain = ("walk", "walk", "turn left", "walk")
+    shown = ("walk", "turn left", "walk", "turn right", "walk", "pull")
+    assert find_weaves("weaving", [Pair(plain, shown)]) == [WEAVE]
