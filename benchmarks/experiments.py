@@ -107,7 +107,8 @@ def grids(arguments: list[str]) -> None:
     """The rover of examples/, with new data for each seed, and gSCAN's length split."""
     from held_out import hold_out_long
 
-    for name, seed in _chosen(arguments, ["rover", "length"]):
+    # The vote was designed on the rover of the first seed.
+    for name, seed in _chosen(arguments, ["rover", "length"], [seed + 1 for seed in SEEDS]):
         if name == "length":
             data = hold_out_long(_benchmark("gscan"), RUNS / "data" / name)
         else:
@@ -285,9 +286,11 @@ def _script(name: str, *arguments: object) -> None:
     measure_command(sys.executable, Path(__file__).with_name(name), *arguments)
 
 
-def _chosen(arguments: list[str], names: Iterable[str]) -> list[tuple[str, int]]:
+def _chosen(
+    arguments: list[str], names: Iterable[str], usual: Iterable[int] = SEEDS
+) -> list[tuple[str, int]]:
     """Each name with each seed. Arguments of either kind replace the usual ones."""
-    seeds = [int(argument) for argument in arguments if argument.isdigit()] or SEEDS
+    seeds = [int(argument) for argument in arguments if argument.isdigit()] or usual
     return list(product([argument for argument in arguments if not argument.isdigit()] or names, seeds))
 
 

@@ -13,7 +13,7 @@ from itertools import chain
 from statistics import fmean
 from typing import Any
 
-from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, REMEDIES, STRATEGIES
+from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, REMEDIES, SCAN, STRATEGIES
 from measure import ROOT, read
 
 from demogen.analyses.support_quality import CRITERIA
@@ -112,13 +112,13 @@ def headline() -> list[Row]:
     ]
 
 
-def scored(label: str, target: str, parts: Sequence[Results]) -> Row:
+def scored(label: str, parts: Sequence[Results]) -> Row:
     """One row for a split, or for a part of one, from each seed's scores on it."""
     if not parts:
-        return [label, target, "not run", "", "", ""]
+        return [label, "not run", "", "", ""]
     ours, alone = ([part[name] for part in parts] for name in ("exact_match", "bootstrap_exact_match"))
     examples = f"{round(fmean(part['examples'] for part in parts)):,}"
-    return [label, target, fmean(ours), ", ".join(f"{value:.3f}" for value in ours), fmean(alone), examples]
+    return [label, fmean(ours), ", ".join(f"{value:.3f}" for value in ours), fmean(alone), examples]
 
 
 def of(pattern: str, split: str) -> list[Results]:
@@ -136,39 +136,34 @@ def cogs_cases(structural: bool) -> list[Results]:
     return pooled
 
 
+SCORED_HEAD = ["Exact match", "Mean", "Each seed", "Bootstrap alone", "Examples"]
+
+
 @table
 def composition() -> list[Row]:
     paraphrased = of("benchmarks/nl-gscan/*", "test_h")
-    scan = {"add-jump": "0.99", "renamed": "", "around-right": "0.95", "add-turn-left": "0.95"}
-    scan |= {"opposite-right": "0.85", "length": "", "mcd1": ""}
-    names = {"renamed": "add jump, all names changed", "mcd1": "MCD1"}
+    scan = {name: name.replace("-", " ") for name in SCAN} | {"mcd1": "MCD1"}
+    scan["renamed"] = "add jump, all names changed"
     own = [
         ("workshop", "bare_verb"),
         ("lists", "distant_pair"),
         ("drums", "lone_word"),
         ("drums", "adjacent_pair"),
     ]
+    pairs = {pair: of(f"held-out/{pair}/*", "test_pair") for pair in COMBINATIONS}
     return [
-        ["Exact match", "Target", "Mean", "Each seed", "Bootstrap alone", "Examples"],
-        scored("gSCAN H", "0.995", [run["splits"]["test_h"] for run in every_seed()]),
+        SCORED_HEAD,
+        scored("gSCAN H", [run["splits"]["test_h"] for run in every_seed()]),
+        *(scored(f"gSCAN without {pair.replace('-', ' ... ')}", found) for pair, found in pairs.items()),
+        scored("NL-gSCAN H", paraphrased),
+        scored("NL-gSCAN H, unseen templates", [split["unseen_template"] for split in paraphrased]),
+        *(scored(f"SCAN {label}", of(f"scan/{name}/*", "test")) for name, label in scan.items()),
+        scored("COGS test", of("cogs/seed-*", "test")),
+        scored("COGS gen, 18 lexical cases", cogs_cases(structural=False)),
+        scored("COGS gen, 3 structural cases", cogs_cases(structural=True)),
+        scored("kitchen, fry ... gently", of("kitchen/*", "test_fry_gently")),
         *(
-            scored(
-                f"gSCAN without {pair.replace('-', ' ... ')}", "0.98", of(f"held-out/{pair}/*", "test_pair")
-            )
-            for pair in COMBINATIONS
-        ),
-        scored("NL-gSCAN H", "0.95", paraphrased),
-        scored("NL-gSCAN H, unseen templates", "0.85", [split["unseen_template"] for split in paraphrased]),
-        *(
-            scored(f"SCAN {names.get(name, name.replace('-', ' '))}", target, of(f"scan/{name}/*", "test"))
-            for name, target in scan.items()
-        ),
-        scored("COGS test", "0.98", of("cogs/seed-*", "test")),
-        scored("COGS gen, 18 lexical cases", "0.88", cogs_cases(structural=False)),
-        scored("COGS gen, 3 structural cases", "", cogs_cases(structural=True)),
-        scored("kitchen, fry ... gently", "0.99", of("kitchen/*", "test_fry_gently")),
-        *(
-            scored(f"{task}, {split.replace('_', ' ')}", "", of(f"own-tasks/{task}/*", f"test_{split}"))
+            scored(f"{task}, {split.replace('_', ' ')}", of(f"own-tasks/{task}/*", f"test_{split}"))
             for task, split in own
         ),
     ]
@@ -177,7 +172,7 @@ def composition() -> list[Row]:
 @table
 def highlights() -> list[Row]:
     shown = ("Exact match", "SCAN add jump", "SCAN around right", "SCAN length", "COGS gen, 18 lexical cases")
-    return [[label, ours, alone] for label, _, ours, _, alone, _ in composition() if label in shown]
+    return [[label, ours, alone] for label, ours, _, alone, _ in composition() if label in shown]
 
 
 @table
@@ -196,25 +191,13 @@ def doubts() -> list[Row]:
     found = [one(f"doubts-{task}") for task in ("gscan", "kitchen")]
     figures = [each["mean"] for each in found]
     return [
-        ["", "Target", "gSCAN", "kitchen"],
-        ["Runs", "", *(len(each["runs"]) for each in found)],
-        ["Warned: no referent", "0.95", *(each["no_referent_warned"] for each in figures)],
-        ["Warned: several referents", "0.95", *(each["several_referents_warned"] for each in figures)],
-        ["Warned: malformed", "0.90", *(each["malformed_warned"] for each in figures)],
-        *(
-            [
-                f"of those, {kind.replace('_', ' ')}",
-                "",
-                *(each["malformed_warned_by_kind"][kind] for each in figures),
-            ]
-            for kind in figures[0]["malformed_warned_by_kind"]
-        ),
-        [
-            "Warned: sound, on the worst split",
-            "0.01",
-            *(max(each["sound_warned"].values()) for each in figures),
-        ],
-        ["`referent` is the target", "0.995", *(each["referent_is_target"] for each in figures)],
+        ["", "gSCAN", "kitchen"],
+        ["Runs", *(len(each["runs"]) for each in found)],
+        ["Warned: no referent", *(each["no_referent_warned"] for each in figures)],
+        ["Warned: several referents", *(each["several_referents_warned"] for each in figures)],
+        ["Warned: malformed", *(each["malformed_warned"] for each in figures)],
+        ["Warned: sound, on the worst split", *(max(each["sound_warned"].values()) for each in figures)],
+        ["`referent` is the target", *(each["referent_is_target"] for each in figures)],
     ]
 
 
@@ -286,17 +269,13 @@ def speed() -> list[Row]:
     run, found = one("veto/seed-11"), one("speed")
     to_bundle = run["cost"]["wall_seconds"] - run["seconds"]["evaluation"]
     return [
-        ["", "Target", "Measured"],
-        ["From nothing to a saved bundle", "360 s", f"{to_bundle:.0f} s"],
-        ["Peak memory", "3,000 MB", f"{run['cost']['peak_megabytes']:,} MB"],
-        ["Supports for one query, batched", "4 ms", f"{found['supports_ms']} ms"],
-        [
-            "That, against uncached decoding of every candidate",
-            "10 times faster",
-            f"{found['speed_up']} times",
-        ],
-        ["In-context training, as a share of the matrix-multiply rate", "35%", f"{found['icl_share']:.1%}"],
-        ["One query to a loaded bundle, median", "100 ms", f"{found['one_query_ms']['median']} ms"],
+        ["", "Measured"],
+        ["From nothing to a saved bundle", f"{to_bundle:.0f} s"],
+        ["Peak memory", f"{run['cost']['peak_megabytes']:,} MB"],
+        ["Supports for one query, batched", f"{found['supports_ms']} ms"],
+        ["That, against uncached decoding of every candidate", f"{found['speed_up']} times as fast"],
+        ["In-context training, as a share of the matrix-multiply rate", f"{found['icl_share']:.1%}"],
+        ["One query to a loaded bundle, median", f"{found['one_query_ms']['median']} ms"],
     ]
 
 
@@ -406,18 +385,15 @@ def batches() -> list[Row]:
 @table
 def grids() -> list[Row]:
     rover = {
-        "seen": ("any first heading", "0.98"),
-        "drill_warily": ("a new combination", ""),
-        "large": ("11 by 11", "0.90"),
-        "far": ("11 by 11, a run longer than any in training", "0.90"),
+        "seen": "any first heading",
+        "drill_warily": "a new combination",
+        "large": "11 by 11",
+        "far": "11 by 11, with a run longer than any in training",
     }
     return [
-        composition()[0],
-        *(
-            scored(f"rover, {label}", target, of("grids/rover/*", f"test_{split}"))
-            for split, (label, target) in rover.items()
-        ),
-        scored("gSCAN, over 15 actions", "0.90", of("grids/length/*", "test_long")),
+        SCORED_HEAD,
+        *(scored(f"rover, {label}", of("grids/rover/*", f"test_{split}")) for split, label in rover.items()),
+        scored("gSCAN, over 15 actions", of("grids/length/*", "test_long")),
     ]
 
 
