@@ -6,7 +6,6 @@ All share that run's data, bootstrap and generator, and are scored on its sample
 """
 
 import argparse
-import time
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +32,7 @@ from demogen.train.icl import train_icl
 from demogen.train.loop import Stage
 from demogen.train.settings import Runtime
 from modeling_demogen import BootstrapModel, DemoGenProcessor, GeneratorModel
+from modeling_demogen.episodes import END
 from modeling_demogen.supports import compose, fit_context
 
 RUN = ROOT / "runs" / "paper-small"
@@ -77,7 +77,7 @@ def exact_match(
     )
     correct = sum(
         processor.decode_actions(answer.tokens) == processor.decode_actions(episode.target)
-        and answer.tokens[-1] == episode.target[-1]
+        and answer.tokens[-1] == END
         for answer, episode in zip(answers, episodes, strict=True)
     )
     return {"exact_match": correct / len(episodes), "correct": correct, "examples": len(episodes)}
@@ -131,13 +131,12 @@ def main() -> None:
     training = replace(settings.bootstrap, **FINE_TUNING) if claim == "ft" else icl
     name = f"{claim}-{training.steps}-seed-{seed}"
     (folder := WORK / name).mkdir(parents=True, exist_ok=True)
-    start = time.perf_counter()
     if claim == "ft":
         stage = Stage(claim, folder, seed, Runtime(), lambda new: new.load_state_dict(bootstrap.state_dict()))
         model, curve = train_bootstrap(data, processor, training, stage, supports)
     else:
         model, curve = train_icl(supports, processor, icl, Stage(claim, folder, seed, Runtime()), False)
-    figures = {"claim": claim, "seed": seed, "seconds": round(time.perf_counter() - start)}
+    figures = {"claim": claim, "seed": seed}
     figures["leaks"] = [claim.replace("-", " ")] * (claim in ("gold-filter", "target-first"))
     figures["splits"] = {split: exact_match(model, tests, split, processor) for split in SCORED}
     figures |= {"settings": asdict(training), "dev_curve": [point for point in curve if "dev_loss" in point]}
