@@ -23,6 +23,7 @@ from .supports import Answer, Support, as_target, compose, continued, fit_contex
 UNLIKE_TRAINING = "the instruction is unlike any in training, and no analogy reaches it"
 KEPT_BY_WARNING = 0.5  # of the confidence. Dev has too few faulty queries to measure it on.
 LONG_SHARE = 0.9  # of the longest answer in training
+SURE_DRAFT = 0.9  # its probability; answers that training had are far surer than those cut short
 SUREST = 1e-6
 DECIMALS = 4
 
@@ -91,7 +92,8 @@ def judge_drafts(work: Sequence[Working], bootstrap: BootstrapModel) -> None:
     for each, chance, is_familiar in zip(work, chances, are_familiar(bootstrap, episodes), strict=True):
         each.chance, each.is_familiar = chance, is_familiar
         if longest := bootstrap.config.longest_answer:
-            each.is_long = len(as_text(each.draft, bootstrap.config.max_run)) >= LONG_SHARE * longest
+            length = len(as_text(each.draft, bootstrap.config.max_run))
+            each.is_long = length > longest or (length >= LONG_SHARE * longest and chance < SURE_DRAFT)
 
 
 def ground(

@@ -92,11 +92,11 @@ def test_totals_start_again_at_each_step(bundle):
     assert bundle.bootstrap.decoder.frame.totals_in_cell(runs).tolist() == [[1, 0, 0, 1, 0, 1, 1, 3, 0]]
 
 
-def test_a_draft_as_long_as_trainings_longest_answer_is_put_to_the_vote():
+def test_a_draft_longer_than_trainings_longest_answer_is_put_to_the_vote():
     bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
     query = {"instruction": "push a circle hesitantly", "state": STATE}
     usual = bundle.predict(query)
-    bundle.bootstrap.config.longest_answer = len(usual["draft"])
+    bundle.bootstrap.config.longest_answer = len(usual["draft"]) - 1
     doubted = bundle.predict(query)
     assert (usual["answered_by"], doubted["answered_by"]) == ("draft", "icl")
     assert (doubted["actions"], doubted["familiar"], doubted["warnings"]) == (usual["actions"], True, [])
