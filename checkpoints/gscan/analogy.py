@@ -249,10 +249,10 @@ def tally(
         if square
     }
     fewest = min((removals(*each) for each in corners.values()), default=0)
-    for square, (*near, far) in corners.items():
+    for square, (first, second, far) in corners.items():
         actions, strength = verdict([ballot for ballot in ballots if ballot.square == square], weights)
-        strength *= REMOVING_SHARE ** (removals(*near, far) - fewest)
-        votes[actions] += strength * (IDLE_SHARE if far in near else 1)
+        strength *= REMOVING_SHARE ** (removals(first, second, far) - fewest)
+        votes[actions] += strength * (IDLE_SHARE if far in (first, second) else 1)
         verdicts.append((square, actions))
     if not any(votes.values()):
         return None

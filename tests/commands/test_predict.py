@@ -49,7 +49,7 @@ def test_one_line_for_each_query_in_order(capsys, tmp_path, small_gscan):
     [
         (json.dumps(GOOD | {"instruction": "kick a circle"}), "unknown word 'kick'"),
         (json.dumps(GOOD | {"instruction": ""}), "is empty"),
-        (json.dumps(GOOD | {"state": [STATE[0], STATE[1] | {"row": 9}]}), "row 9"),
+        (json.dumps(GOOD | {"state": [STATE[0], STATE[1] | {"row": 200}]}), "row 200"),
         ('{"instruction": "pull', "JSON"),
     ],
 )

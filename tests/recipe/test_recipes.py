@@ -30,6 +30,12 @@ SYSTEMS = read(RELEASE / "flags.json")["run"]["--system"].strip("{}").split(",")
 CASES = list(product(SYSTEMS, ["demogen", "heuristic", "covr"], [True, False]))
 
 
+@pytest.fixture(autouse=True)
+def away_from_runs(tmp_path, monkeypatch):
+    """A plan takes its recipe from the default folder, which `make run` may have filled."""
+    monkeypatch.chdir(tmp_path)
+
+
 def facts(is_benchmark=True):
     return Facts(is_benchmark, load=lambda: pytest.fail("the released recipes measure nothing"))
 

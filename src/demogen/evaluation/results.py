@@ -137,7 +137,7 @@ def priors(bundle: DemoGenModel) -> list[str]:
             "draft": has_draft,
             "veto": has_draft and supports.veto,
             "familiarity": bundle.composes,
-            "long drafts": bundle.composes and bootstrap.longest_answer,
+            "long drafts": bundle.composes and bootstrap.longest_answer is not None,
             "squares": bundle.composes,
             "made-up squares": bundle.icl.config.saw_made_up_squares,
             "rewrites": not voters.keys().isdisjoint(REWRITES),
