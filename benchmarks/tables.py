@@ -18,6 +18,7 @@ from measure import ROOT, read
 
 from demogen.analyses.support_quality import CRITERIA
 from demogen.evaluation.paper_figures import COVERAGE_ON_H, REMOVAL_ON_H, SCORES, VALIDITY
+from demogen.evaluation.results import wilson_interval
 from demogen.llm_eval.figure_10 import figure_10
 
 Results = dict[str, Any]
@@ -320,10 +321,9 @@ def ablations() -> list[Row]:
     return [COMPARED_HEAD, *map(compared, ["demogen", *ABLATIONS, "sees-query"])]
 
 
-def share(scored: Results) -> str:
-    """With half of its 95% interval, for the sample alone."""
-    mean, count = scored["exact_match"], scored["examples"]
-    return f"{mean:.3f} ± {1.96 * (mean * (1 - mean) / count) ** 0.5:.3f}"
+def with_interval(found: Results) -> str:
+    low, high = wilson_interval(found["correct"], found["examples"])
+    return f"{found['correct'] / found['examples']:.3f} ({low:.2f} to {high:.2f})"
 
 
 @table
@@ -341,14 +341,14 @@ def paper_small() -> list[Row]:
 @table
 def reproduced() -> list[Row]:
     def row(label: str, system: str, splits: Results | None, updates: object) -> Row:
-        ours = [share(splits[split]) if splits else "not run" for split in A_AND_H]
+        ours = [with_interval(splits[split]) if splits else "not run" for split in A_AND_H]
         llama = figure_10({"name": "gscan", "world": "gscan"}, system)
         theirs = [f"{llama[split]:.2f}" for split in A_AND_H] if llama else papers("gscan", system, A_AND_H)
         return [label, updates, *ours, *theirs]
 
     run = one("paper-small")
     alone = {
-        split: run["splits"][split] | {"exact_match": run["splits"][split]["bootstrap_exact_match"]}
+        split: run["splits"][split] | {"correct": run["splits"][split]["bootstrap_correct"]}
         for split in A_AND_H
     }
     updates = {stage: f"{run['settings'][stage]['steps']:,}" for stage in ("bootstrap", "icl")}

@@ -243,11 +243,8 @@ def tally(
 ) -> Analogy | None:
     """Each square votes for one answer, and so does the draft."""
     verdicts, votes = [], defaultdict[Actions, float](float)
-    corners = {
-        square: [as_text(query.supports[i].target, max_run) for i in square]
-        for square in (ballot.square for ballot in ballots)
-        if square
-    }
+    squares = dict.fromkeys(ballot.square for ballot in ballots if ballot.square)
+    corners = {square: [as_text(query.supports[i].target, max_run) for i in square] for square in squares}
     fewest = min((removals(*each) for each in corners.values()), default=0)
     for square, (first, second, far) in corners.items():
         actions, strength = verdict([ballot for ballot in ballots if ballot.square == square], weights)

@@ -346,9 +346,8 @@ def learn(bundle: Any, core: str, optional: str, examples: Sequence[Example]) ->
     rewriting = wrapping or [Lesson(weave, len(pairs)) for weave in find_weaves(optional, pairs)]
 
     # Only the models read a stand-in, and they know nothing of what was taught.
-    wordings = [
-        words for words in usage.fillers(instructions, core) if not take_phrases(words, bundle.rules)[1]
-    ]
+    taught = bundle.rules
+    wordings = [words for words in usage.fillers(instructions, core) if not take_phrases(words, taught)[1]]
     standing = _standing_in(bundle, core, examples, wordings, pairs)
     if any(usage.closes_up(instruction, optional) for instruction in instructions) and rewriting:
         is_open = len({(fit.prefix, fit.suffix, fit.early) for fit in fits}) > 1

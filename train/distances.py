@@ -30,9 +30,8 @@ def short_sighted(episode: Episode, config: BootstrapConfig) -> Episode:
 def prepare_for_distance(config: BootstrapConfig, examples: Sequence[Episode]) -> None:
     """Give a config short sight, with the counts that training's answers reach."""
     targets = [one.target for one in examples[:: -(-len(examples) // EPISODES)] if one.target is not None]
-    runs = describe_runs(pad(targets), config.max_run)
-    frame = Frame(config)
     # An answer at a time, since a batch's pairs of runs could fill the memory.
-    totals = [int(frame.totals_in_cell(describe_runs(pad([one]), config.max_run)).max()) for one in targets]
-    config.sees_far, config.longest_answer = True, int(runs.length.sum(1).max())
+    answers, frame = [describe_runs(pad([one]), config.max_run) for one in targets], Frame(config)
+    totals = [int(frame.totals_in_cell(runs).max()) for runs in answers]
+    config.sees_far, config.longest_answer = True, max(int(runs.length.sum()) for runs in answers)
     config.max_total = max(1, int(np.quantile(totals, 1 - RAREST_SHARE, method="higher")))
