@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -60,9 +61,15 @@ def _shot_options(world: World, k_shot: int) -> dict[str, int]:
 def write_tables(folder: Path, tables: Iterable[tuple[str, pa.Table]], activity: str) -> list[str]:
     """Write each table as its split's next shard, and return the splits."""
     shards: Counter[str] = Counter()
-    with tqdm(desc=activity, unit=" examples", unit_scale=True, disable=None) as progress:
+    with (
+        tqdm(desc=activity, unit=" examples", unit_scale=True, disable=None) as progress,
+        ThreadPoolExecutor(1) as writer,  # Arrow writes one table while the next is made
+    ):
+        written = writer.submit(lambda: None)
         for split, table in tables:
-            write_shard(folder, split, shards[split], table)
+            written.result()
+            written = writer.submit(write_shard, folder, split, shards[split], table)
             shards[split] += 1
             progress.update(len(table))
+        written.result()
     return list(shards)

@@ -36,6 +36,9 @@ class Answerer:
     def rows_in_part(self) -> int:
         return ROWS_IN_PART
 
+    rows_in_lot = rows_in_part
+    can_fork = False  # one model fills the memory
+
     def read(self, row: Record) -> tuple[int, tuple[Prompt, Record]]:
         prompt = self.prompter.prompt({name: value for name, value in row.items() if name != "actions"})
         return len(prompt.tokens), (prompt, row)

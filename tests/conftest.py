@@ -2,6 +2,7 @@ import os
 
 # Before torch loads. Test processes share the cores, and extra threads would only wait on each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("DEMOGEN_CORES", "1")
 
 import pytest
 import torch

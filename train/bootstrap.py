@@ -13,13 +13,15 @@ from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled
 from demogen.train.distances import prepare_for_distance, short_sighted
-from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
+from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
+from demogen.train.nesting import teach_nesting
 from demogen.train.packed import Inputs
 from demogen.train.review import review
 from demogen.train.script import launch
 from demogen.train.settings import BootstrapTraining
+from demogen.train.trial import train_with_trial
 from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor, InputError
 from modeling_demogen.episodes import Episode
 
@@ -80,10 +82,12 @@ def train_bootstrap(
     config.stamp_format()
     torch.manual_seed(stage.seed)
     model = BootstrapModel(config)
-    curve = train(model, blocks.batch, dev, settings, stage)
+    curve = train_with_trial(model, blocks.batch, dev, settings, stage)
     if settings.review_steps:
         curve += review(model, examples, dev, settings, stage)
     if config.architecture == "reader":
+        if settings.nesting_steps:
+            model.config.saw_nested_clauses = teach_nesting(model, examples, dev, processor, settings, stage)
         model.config.known_manners = find_known_manners(model, examples)
         model.config.referring_words = find_referring_words(model, examples)
         say(f"bootstrap: training has {len(model.config.known_manners)} distinct manners")

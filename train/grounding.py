@@ -38,7 +38,7 @@ def learn_grounding(
     """`examples` and `dev` need no actions. `dev` only removes rules and narrows the tie."""
     config, sample = bootstrap.config, _sample(examples)
     scenes = read_scenes(sample, processor)
-    grounding = _learn_words(scenes, processor, _marks_agent(processor) or config.motions is not None)
+    grounding = learn_words(scenes, processor, _marks_agent(processor) or config.motions is not None)
     grounding.referring_words = [processor.words[i - FIRST_ID] for i in config.referring_words or ()]
     _learn_needs(grounding, [*examples, *dev], processor)
 
@@ -62,7 +62,7 @@ def _marks_agent(processor: DemoGenProcessor) -> bool:
     return bool((processor.picture_schema or processor.state_schema)["agent"])
 
 
-def _learn_words(scenes: Sequence[Scene], processor: DemoGenProcessor, has_agent: bool) -> Grounding:
+def learn_words(scenes: Sequence[Scene], processor: DemoGenProcessor, has_agent: bool) -> Grounding:
     grounding = Grounding(names=_find_names(scenes, has_agent), has_agent=has_agent)
     grounding.joins = _find_joins(grounding, scenes)
     numbers = [each["name"] for each in processor.state_schema["attributes"] if each["kind"] == "number"]

@@ -4,8 +4,8 @@ Every random choice follows from the seed and the update's number. So a resumed 
 uninterrupted one, and any number of processes shares out the same global batch.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,7 +107,10 @@ def train(
 
     curve: Curve = done["curve"]
     losses = []
-    with progress(stage.name, total=settings.steps, initial=done["step"], unit="step") as bar:
+    with (
+        progress(stage.name, total=settings.steps, initial=done["step"], unit="step") as bar,
+        _without_denormals(),
+    ):
         for step in range(done["step"], settings.steps):
             random = np.random.default_rng([stage.seed, step])
             torch.manual_seed(int(random.integers(1 << 62)) + accelerator.process_index)
@@ -142,6 +145,16 @@ def train(
         tracker.finish()
     accelerator.unwrap_model(wrapped, keep_fp32_wrapper=False).eval()
     return curve
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Masked attention leaves numbers below 1e-38, on which a CPU is many times slower."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def _compiled(model: Any) -> Any:

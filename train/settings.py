@@ -59,8 +59,12 @@ class BootstrapTraining(ActionTraining):
     """Share of episodes whose first view is mirrored, left for right, where there is a moving frame."""
     far_share: float = bounded(0.0, 0, 0.5)
     """Reader: share of episodes in which a distant referent is only "far". At 0, larger grids are refused."""
+    trial_share: float = bounded(0.0, 0, 1)
+    """First train for this share of `steps`. If that solves dev, stop; if not, go on for all of `steps`."""
     review_steps: int = bounded(0, 0)
     """Further updates, in which half of each batch is training examples that the model is unsure of."""
+    nesting_steps: int = bounded(0, 0)
+    """Reader: further updates on clauses within clauses, where instructions describe two entities."""
 
 
 @dataclass(kw_only=True)

@@ -1,5 +1,6 @@
 """The few things that work shared between processes needs, on one process or many."""
 
+import multiprocessing
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +19,7 @@ from demogen.datasets_scripts.runtime.files import exclusive
 # Processes wait for whole stages, and NCCL would give up after ten minutes.
 # If one dies, the launcher stops all.
 LONGEST_WAIT = timedelta(days=7)
+WORKER = "demogen-worker"
 
 
 def on_cpu() -> bool:
@@ -28,6 +30,11 @@ def on_cpu() -> bool:
 
 def processes() -> PartialState:
     return PartialState(cpu=on_cpu(), timeout=LONGEST_WAIT)
+
+
+def is_worker() -> bool:
+    """Whether `workers` forked this process."""
+    return multiprocessing.current_process().name == WORKER
 
 
 @contextmanager
@@ -65,9 +72,8 @@ def in_turn(path: Path) -> Iterator[None]:
 def progress(name: str, **options: Any) -> tqdm:
     """A bar on the main process's standard error, which in a log file updates only now and then."""
     interval = 0.2 if sys.stderr.isatty() else 20
-    return tqdm(
-        desc=name, mininterval=interval, maxinterval=60, disable=not processes().is_main_process, **options
-    )
+    is_shown = processes().is_main_process and not is_worker()
+    return tqdm(desc=name, mininterval=interval, maxinterval=60, disable=not is_shown, **options)
 
 
 def say(message: str) -> None:

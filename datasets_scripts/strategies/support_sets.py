@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, progress
 from demogen.datasets_scripts.runtime.stamps import STAMP, check_same, check_stamp, claim, weights_fingerprint
+from demogen.datasets_scripts.runtime.workers import mapping, usable_cores
 from demogen.datasets_scripts.storage import (
     MANIFEST,
     StoredDataset,
@@ -21,6 +22,7 @@ from demogen.datasets_scripts.storage import (
 from demogen.datasets_scripts.storage.card import CARD
 from demogen.datasets_scripts.storage.dataset import is_whole_shard
 from demogen.datasets_scripts.storage.sampling import encode_rows
+from demogen.datasets_scripts.strategies.generated import Generated, Unfiltered
 from demogen.datasets_scripts.strategies.registry import Resources, Strategy, find_strategy, find_supports
 from demogen.datasets_scripts.strategies.retrieved import Retrieved
 from modeling_demogen import InputError, SupportSettings
@@ -121,10 +123,15 @@ def write_support_set(
             for split, numbers in chosen.items()
             for start in range(0, len(numbers), QUERIES_IN_SHARD)
         ][state.process_index :: state.num_processes]
-        with progress("supports", total=sum(len(numbers) for *_, numbers in shards), unit="query") as bar:
-            for split, index, numbers in shards:
-                if not is_whole_shard(shard_path(out, split, index)):
-                    write_shard(out, split, index, _with_supports(strategy, split, numbers.tolist()))
+        shards = [shard for shard in shards if not is_whole_shard(shard_path(out, *shard[:2]))]
+        # Another package's strategy may hold threads or connections, which a forked process would lack.
+        cores = usable_cores() if strategy_class in (Generated, Unfiltered) else 1
+        with (
+            progress("supports", total=sum(len(numbers) for *_, numbers in shards), unit="query") as bar,
+            mapping(lambda one: _with_supports(strategy, one[0], one[2].tolist()), shards, cores) as tables,
+        ):
+            for (split, index, numbers), table in zip(shards, tables, strict=True):
+                write_shard(out, split, index, table)
                 bar.update(len(numbers))
         with main_first() as is_main:
             if is_main:

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from types import ModuleType
 from demogen import __version__
 from demogen.commands.short_help import SHORT_HELP
 
+MOST_CORES = 8
 COMMANDS = {
     "run": "train and evaluate every stage, and save the bundle",
     "predict": "answer queries with a trained bundle",
@@ -27,6 +29,7 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    is_whole_program = arguments is None
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(
         prog="demogen",
@@ -45,8 +48,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(0)
 
     # Models this small gain little from a second thread, and run many times slower with one whenever
-    # another program wants a core. More processes, through `accelerate launch`, are the way to more cores.
+    # another program wants a core. More processes are the way to more cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("DEMOGEN_CORES", str(MOST_CORES))
+    if is_whole_program and command == "data" and "modeling_demogen" not in sys.modules:
+        _postpone_registration()
     try:
         _dispatch(command, arguments[1:])
     except KeyboardInterrupt:
@@ -70,14 +76,33 @@ def _import_command(command: str) -> ModuleType:
         gc.enable()
 
 
+def _postpone_registration() -> None:
+    """Let the modules of `modeling_demogen` be imported without its `__init__`, which loads torch.
+
+    That runs as soon as one of the package's own names is asked for.
+    """
+    spec = importlib.util.find_spec("modeling_demogen")
+    assert spec is not None
+    package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+
+    def finish(name: str) -> object:
+        assert spec.loader is not None
+        del package.__getattr__
+        spec.loader.exec_module(package)
+        return getattr(package, name)
+
+    vars(package)["__getattr__"] = finish
+
+
 def _dispatch(command: str, arguments: list[str]) -> None:
     module = _import_command(command)
 
-    from transformers.utils.logging import disable_progress_bar
-
     from modeling_demogen.records import DemoGenError
 
-    disable_progress_bar()  # these models load and save in an instant
+    if "transformers" in sys.modules:
+        from transformers.utils.logging import disable_progress_bar
+
+        disable_progress_bar()  # these models load and save in an instant
     try:
         module.main(arguments)
     except BrokenPipeError:

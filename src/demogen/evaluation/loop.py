@@ -14,8 +14,9 @@ import torch
 from accelerate.utils import gather_object
 
 from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
-from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, progress, say
+from demogen.datasets_scripts.runtime.processes import is_worker, main_first, owning, processes, progress, say
 from demogen.datasets_scripts.runtime.stamps import FORMAT_VERSION, STAMP, check_stamp
+from demogen.datasets_scripts.runtime.workers import mapping, usable_cores
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.evaluation.results import UNSEEN, Outcome
 from modeling_demogen.records import InputError, Record
@@ -40,6 +41,14 @@ class Answerer(Protocol):
     @property
     def rows_in_part(self) -> int:
         """The unit of saving and resuming. Saved folders depend on it."""
+
+    @property
+    def rows_in_lot(self) -> int:
+        """A part is cut into lots, and a lot is sorted by length and cut into batches."""
+
+    @property
+    def can_fork(self) -> bool:
+        """Whether copies of this process may answer lots side by side."""
 
     def read(self, row: Record) -> tuple[int, Any]:
         """A row's length, and the query that `answer` takes. An `InputError` refuses the row."""
@@ -138,24 +147,41 @@ def score(answerer: Answerer, sample: Sample, folder: PredictionsFolder | None) 
         _require_same_answers(answerer, sample, folder)
         folder.write_stamp()
     outcomes: dict[str, list[Outcome]] = {split: [] for split in sample.numbers}
-    with progress("evaluation", total=sample.size, unit="query") as bar:
-        for split, chosen in sample.numbers.items():
-            for index, start in enumerate(range(0, len(chosen), answerer.rows_in_part)):
-                numbers, path = (
-                    chosen[start : start + answerer.rows_in_part],
-                    folder and folder.part(split, index),
-                )
-                if path and path.exists():
-                    _, found = _read_part(path, answerer, sample, split, numbers)
-                    bar.update(len(numbers))
-                else:
-                    predictions = _predict(answerer, sample, split, numbers, bar)
-                    if path and processes().is_main_process:
-                        _write_part(path, predictions)
-                    found = _outcomes(answerer, sample, split, numbers, predictions)
-                outcomes[split] += found
+    parts = [
+        (split, numbers, folder and folder.part(split, index))
+        for split, chosen in sample.numbers.items()
+        for index, numbers in enumerate(_cut(chosen, answerer.rows_in_part))
+    ]
+    saved = {path for *_, path in parts if path and path.exists()}
+    cores = usable_cores() if answerer.can_fork else 1
+    size = answerer.rows_in_lot if cores > 1 else answerer.rows_in_part
+    jobs = [
+        (split, lot) for split, numbers, path in parts if path not in saved for lot in _cut(numbers, size)
+    ]
+    with (
+        progress("evaluation", total=sample.size, unit="query") as bar,
+        mapping(
+            lambda job: _predict(answerer, sample, *job, None if is_worker() else bar), jobs, cores
+        ) as done,
+    ):
+        scored = 0
+        for split, numbers, path in parts:
+            if path and path in saved:
+                _, found = _read_part(path, answerer, sample, split, numbers)
+            else:
+                predictions = [record for _ in _cut(numbers, size) for record in next(done)]
+                if path and processes().is_main_process:
+                    _write_part(path, predictions)
+                found = _outcomes(answerer, sample, split, numbers, predictions)
+            outcomes[split] += found
+            scored += len(numbers)
+            bar.update(scored - bar.n)
     _report_refusals(answerer, sample, outcomes)
     return outcomes
+
+
+def _cut(numbers: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
 
 def describe_environment(*libraries: str) -> dict[str, Any]:
@@ -165,6 +191,7 @@ def describe_environment(*libraries: str) -> dict[str, Any]:
             "python": platform.python_version(),
             "device": processes().device.type,
             "processes": processes().num_processes,
+            "cores": usable_cores(),
             "threads": torch.get_num_threads(),
         },
     }
@@ -186,15 +213,18 @@ def _predict(
         except InputError as error:
             refusal = {"actions": [], "supports": [], "finished": False, "error": str(error)}
             found[place] = _only(row, ("id", "instruction")) | refusal
-    order, mine, done = sorted(queries, key=lengths.__getitem__), list[tuple[int, Record]](), 0
-    for start in range(0, len(order), size)[state.process_index :: state.num_processes]:
-        places = order[start : start + size]
-        mine += zip(places, answerer.answer([queries[place] for place in places]), strict=True)
+    batches = [
+        batch
+        for lot in _cut(range(len(rows)), answerer.rows_in_lot)
+        for batch in _cut(sorted(filter(queries.__contains__, lot), key=lengths.__getitem__), size)
+    ]
+    mine = list[tuple[int, Record]]()
+    for first in range(0, len(batches), state.num_processes):
+        in_turn = batches[first : first + state.num_processes]
+        for places in in_turn[state.process_index :][:1]:
+            mine += zip(places, answerer.answer([queries[place] for place in places]), strict=True)
         if bar is not None:
-            bar.update(start + len(places) - done)
-            done = start + len(places)
-    if bar is not None:
-        bar.update(len(rows) - done)
+            bar.update(sum(map(len, in_turn)))
     found.update(gather_object(mine))
     return [
         {"row": number, **found[place], "state": row.get("state"), "gold_actions": row["actions"]}

@@ -116,12 +116,14 @@ def priors(bundle: DemoGenModel) -> list[str]:
         "runs": bundle.processor.max_run > 1,
         "loops": bundle.processor.max_loop > 1,
         "patches": bootstrap.patch_values,
+        "colour apart from outline": reads and bootstrap.patch_values and bootstrap.splits_patches,
         "lexicon": has_lexicon and not bootstrap.patch_values and bootstrap.columns("named"),
         "relative offsets": (reads or bootstrap.architecture == "fast") and bootstrap.columns("row"),
         "moving frame": bootstrap.motions is not None,
         "compass": bootstrap.headings is not None,
         "short sight": bootstrap.sees_far,
         "reader": reads,
+        "nested clauses": bootstrap.saw_nested_clauses,
         "manner": reads,
     }
     if bundle.icl is not None:

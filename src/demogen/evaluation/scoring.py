@@ -18,7 +18,7 @@ from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, QUERY_FIELDS, Pars
 from modeling_demogen.records import Record, clean_entity, clean_instruction
 from modeling_demogen.rules import priors_of
 
-ROWS_IN_PART = 32 * QUERIES_AT_ONCE
+ROWS_IN_PART = 4096
 _WITHOUT_RULES = "without_rules"  # the same bundle's answer, had it not been taught
 
 
@@ -104,7 +104,8 @@ class BundleAnswerer:
     ) -> None:
         settings = bundle.support_settings
         self.columns = [*QUERY_FIELDS, *["actions"] * settings.gold_filter]
-        self.batch_size, self.rows_in_part = QUERIES_AT_ONCE, ROWS_IN_PART
+        self.batch_size = self.rows_in_lot = QUERIES_AT_ONCE
+        self.rows_in_part = ROWS_IN_PART
         self._bundle, self._untaught = bundle, bundle.with_rules([])
         self._allow_unknown_words, self._list_supports = allow_unknown_words, list_supports
         taught = (word for rule in bundle.rules for word in rule.phrase.split(" "))
@@ -114,6 +115,8 @@ class BundleAnswerer:
             models = bundle.processor, bundle.generator, bundle.bootstrap
             resources = Resources(data, *models, settings, bundle.config.seed, retriever=bundle.retriever)
             self._strategy = find_strategy(bundle.config.strategy)(resources)
+        # A strategy or a retriever may hold threads and connections, which a forked process would lack.
+        self.can_fork = self._strategy is None and bundle.retriever is None
 
     def read(self, row: Record) -> tuple[int, tuple[Record, ParsedQuery]]:
         parsed = self._parse(self._bundle, row)

@@ -40,6 +40,10 @@ class Facts:
         return bool(self._processor.model_sizes()["attribute_kinds"])
 
     @property
+    def has_pictures(self) -> bool:
+        return self._processor.reads_pictures
+
+    @property
     def action_symbols(self) -> int:
         return len(self._processor.symbols)
 

@@ -20,7 +20,7 @@ _SAMPLING = ("samples", "temperature", "corruption", "max_span", "deletion_rate"
 # For each choice, the settings that it reads, of those that some other choice does not.
 _BOOTSTRAP_READS = {
     "fast": {"encoder_layers", "lexicon", "moving_frame"},
-    "reader": {"moving_frame", "reader_size"},
+    "reader": {"moving_frame", "reader_size", "splits_patches"},
     "perceiver": {"encoder_layers", "factored_runs", "latents"},
     **{name: {"encoder_layers", "factored_runs"} for name in ("paper", "vilbert", "roformer", "universal")},
 }
@@ -121,6 +121,8 @@ def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
         yield f"the bootstrap architecture {model.architecture}{hint * (name in of_fast)}", [name]
     if "bootstrap.model.moving_frame" in unread or not model.moving_frame:
         yield "a bootstrap with no moving frame", ["bootstrap.mirror_share"]
+    if model.architecture != "reader":
+        yield "a bootstrap that has no reader", ["bootstrap.nesting_steps"]
     if model.architecture != "reader" or settings.bootstrap.packed:
         yield "a bootstrap that has no reader, or is packed", ["bootstrap.far_share"]
 

@@ -38,10 +38,14 @@ def _no_reader(preset: str, facts: Facts) -> Changes:
 
 def _analogy(preset: str, facts: Facts) -> Changes:
     usual = PRESETS[preset]()
-    changes: dict[str, object] = {}
+    changes: dict[str, object] = {"icl.steps": usual.icl.steps * 3 // 4}
     if facts.reaches_entities:
         changes |= {**READER, "icl.model.edits": "words", "supports.samples": usual.supports.samples}
-        changes["bootstrap.far_share"] = 0.2
+        changes |= {"bootstrap.far_share": 0.2, "bootstrap.model.splits_patches": facts.has_pictures}
+        changes["bootstrap.nesting_steps"] = usual.bootstrap.steps * 2 // 5 * (preset != "tiny")
+        if preset == "cpu":
+            # The reader often solves its task early, and its squares of manners show few kinds of change.
+            changes |= {"bootstrap.trial_share": 0.45, "icl.steps": usual.icl.steps // 2}
     elif not facts.has_states and preset != "tiny":
         # All that such a task has to teach is in its instructions' structure, which is slower to learn.
         changes["bootstrap.steps"] = usual.bootstrap.steps * 5 // 4
@@ -54,7 +58,6 @@ def _analogy(preset: str, facts: Facts) -> Changes:
         "supports.count": 3 * MOST_SQUARES,
         # A query gives several squares, and a square four episodes.
         "icl.examples": usual.icl.examples and usual.icl.examples // 4,
-        "icl.steps": usual.icl.steps * 3 // 4,
     }
 
 

@@ -11,6 +11,7 @@ from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.runtime.files import atomic, write_json
 from demogen.datasets_scripts.runtime.processes import main_first, owning, processes
 from demogen.datasets_scripts.runtime.stamps import check_same, check_stamp, claim, weights_fingerprint
+from demogen.datasets_scripts.runtime.workers import meanwhile, usable_cores
 from demogen.datasets_scripts.storage import MANIFEST, StoredDataset, open_dataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
@@ -36,7 +37,7 @@ from demogen.train.familiarity import learn_familiarity
 from demogen.train.generator import train_generator
 from demogen.train.grounding import COUNTED, READ, learn_grounding
 from demogen.train.icl import train_icl
-from demogen.train.loop import Curve, Stage
+from demogen.train.loop import FINISHED, Curve, Stage
 from demogen.train.settings import Runtime
 from modeling_demogen import (
     BootstrapModel,
@@ -197,6 +198,8 @@ class Run:
 
     @cached_property
     def _resources(self) -> Resources:
+        if self._strategy_class.needs_generator:
+            self._train_side_by_side()
         bootstrap, settings = self.bootstrap, self.settings
         generator = self.generator if self._strategy_class.needs_generator else None
         return Resources(
@@ -209,6 +212,23 @@ class Run:
             settings.retrieval,
             self.out / "strategy",
         )
+
+    def _train_side_by_side(self) -> None:
+        """Train the generator on a second core, if there is one, while the bootstrap trains."""
+        is_begun = any((self.out / name / FINISHED).exists() for name in ("bootstrap", "generator"))
+        if is_begun or usable_cores() < 2 or self.runtime.report_to:
+            return
+
+        def train_apart() -> dict[str, float]:
+            self._folder.kept_seconds = {}  # two processes must not write one file
+            _ = self.generator
+            return self._folder.kept_seconds
+
+        _ = self.processor  # which both need
+        with meanwhile(train_apart) as seconds:
+            _ = self.bootstrap
+            self._folder.add_seconds(seconds())
+        self.generator = GeneratorModel.from_pretrained(self.out / "generator")
 
     def _acquainted(self, name: str, model: BootstrapModel) -> BootstrapModel:
         """Give a trained bootstrap its familiarity, and keep that in its folder with the grounding."""

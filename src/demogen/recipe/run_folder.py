@@ -26,12 +26,16 @@ def has_stages(folder: Path) -> bool:
     return any((folder / name / STAMP).exists() for name in _STAGES)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunFolder:
-    """`others` are run folders whose finished stages may be copied instead of made again."""
+    """`others` are run folders whose finished stages may be copied instead of made again.
+
+    With `kept_seconds`, the stages' times go there and not to the folder.
+    """
 
     path: Path
     others: Sequence[Path] = ()
+    kept_seconds: dict[str, float] | None = None
 
     def require_ours(self) -> None:
         """Refuse a folder that is no run's, but has something where a run would write."""
@@ -96,9 +100,13 @@ class RunFolder:
         start = time.perf_counter()
         yield
         if processes().is_main_process and not is_repeat:
-            write_json(
-                self.path / "seconds.json", self.seconds() | {name: round(time.perf_counter() - start, 1)}
-            )
+            self.add_seconds({name: round(time.perf_counter() - start, 1)})
+
+    def add_seconds(self, seconds: dict[str, float]) -> None:
+        if self.kept_seconds is None:
+            write_json(self.path / "seconds.json", self.seconds() | seconds)
+        else:
+            self.kept_seconds |= seconds
 
 
 def _finish(folder: Path, model: Any, processor: DemoGenProcessor, curve: Curve) -> None:
