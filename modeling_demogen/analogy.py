@@ -23,7 +23,7 @@ from .supports import solutions
 Actions = str
 
 COMPOSER, DRAFT = "composer", "draft"
-SQUARES_AT_ONCE = 128
+SQUARES_AT_ONCE = 256
 IDLE_SHARE = 0.5  # of its vote, for a square in which one change shows no effect and so may hide one
 REMOVING_SHARE = 0.7  # for each change that removes a symbol, since its place must then be guessed
 ABSTAINING = 1.0

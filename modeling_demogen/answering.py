@@ -22,8 +22,8 @@ from .supports import Answer, Support, as_target, compose, continued, fit_contex
 
 UNLIKE_TRAINING = "the instruction is unlike any in training, and no analogy reaches it"
 KEPT_BY_WARNING = 0.5  # of the confidence. Dev has too few faulty queries to measure it on.
-LONG_SHARE = 0.9  # of the longest answer in training
-SURE_DRAFT = 0.9  # its probability; answers that training had are far surer than those cut short
+LONG_SHARE = 0.5  # of the longest answer in training
+SURE_DRAFT = 0.95  # its probability; a right one is usually far surer than one that was cut short
 SUREST = 1e-6
 DECIMALS = 4
 
@@ -95,7 +95,7 @@ def judge_drafts(work: Sequence[Working], bootstrap: BootstrapModel) -> None:
         each.is_familiar = is_familiar
         if longest := bootstrap.config.longest_answer:
             length = len(as_text(each.draft, bootstrap.config.max_run))
-            each.is_long = length > longest or (length >= LONG_SHARE * longest and each.chance < SURE_DRAFT)
+            each.is_long = length >= LONG_SHARE * longest and each.chance < SURE_DRAFT
 
 
 def ground(

@@ -305,7 +305,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
         max_total: Larger running totals of an action are shown as this, since training had too few.
         sees_far: Whether training practised for a referent beyond its grid.
         saw_nested_clauses: Whether the reader also trained on demonstrations of a clause inside a clause.
-        longest_answer: Its actions, in training. A draft near that length is put to the vote.
+        longest_answer: Its actions, in training. An unsure draft of half that length is put to the vote.
         known_manners: The reader's centre for each manner that training had.
         referring_words: The ids of the words without which the reader often picks another entity.
     """

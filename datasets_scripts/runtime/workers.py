@@ -10,10 +10,11 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -42,19 +43,27 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def mapping(work: Callable[[Item], Result], items: Sequence[Item], cores: int) -> Iterator[Iterator[Result]]:
-    """Yield the results in order. On one core, each is computed when it is asked for."""
-    if (cores := min(cores, len(items))) <= 1:
+def mapping(work: Callable[[Item], Result], items: Iterable[Item], cores: int) -> Iterator[Iterator[Result]]:
+    """Yield the results in order. On one core, each is computed when it is asked for.
+
+    If reading `items` raises an `InputError`, the results of those before it come first.
+    """
+    if (cores := min(cores, len(items)) if isinstance(items, Sized) else cores) <= 1:
         yield map(work, items)
         return
 
     def results(submit: Callable[[Item], Future[Result]]) -> Iterator[Result]:
-        started = deque[Future[Result]]()
-        for item in items:
-            started.append(submit(item))
-            if len(started) > 2 * cores:  # so that finished results cannot fill the memory
-                yield started.popleft().result()
-        yield from (future.result() for future in started)
+        started, unread = deque[Future[Result]](), map(submit, items)
+        while True:
+            try:
+                # Only a few at a time, so that finished results cannot fill the memory.
+                started.extend(islice(unread, 2 * cores - len(started)))
+            except InputError:
+                yield from (future.result() for future in started)
+                raise
+            if not started:
+                return
+            yield started.popleft().result()
 
     with _workers(work, cores) as submit:
         yield results(submit)

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
@@ -12,6 +13,7 @@ from demogen.datasets_scripts.importing.layout import QueryLayout
 from demogen.datasets_scripts.importing.rows import read_records
 from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import say
+from demogen.datasets_scripts.runtime.workers import mapping, usable_cores
 from demogen.evaluation.results import leaks
 from demogen.loading import load_bundle
 from demogen.report.boards import board_of
@@ -75,16 +77,24 @@ def predict(
     answered = 0
     # A program that pipes in one query may wait for its answer before it sends the next.
     size = 1 if input == STANDARD_INPUT else QUERIES_AT_ONCE
-    for batch in _checked_batches(bundle, queries, size, allow_unknown_words):
+    cores = 1 if input in (None, STANDARD_INPUT) or bundle.retriever is not None else usable_cores()
+
+    def answer(batch: list[tuple[str, ParsedQuery]]) -> list[tuple[str, Any, Record]]:
         predictions = bundle.predict_parsed([parsed for _, parsed in batch], seed)
-        for (place, parsed), prediction in zip(batch, predictions, strict=True):
+        return [
+            (place, parsed.query.get("state"), prediction)
+            for (place, parsed), prediction in zip(batch, predictions, strict=True)
+        ]
+
+    with mapping(answer, _checked_batches(bundle, queries, size, allow_unknown_words), cores) as batches:
+        for place, entities, prediction in chain.from_iterable(batches):
             if strict:
                 with located(place):
                     refuse_warned(prediction)
             print(json.dumps(prediction, ensure_ascii=False, default=str), flush=True)
             answered += 1
             if draw is not None and answered <= MOST_DRAWN:
-                drawn.append(prediction | {"state": parsed.query.get("state")})
+                drawn.append(prediction | {"state": entities})
     if draw is not None:
         _write_drawing(draw, bundle, drawn, answered)
     elif not answered and input != STANDARD_INPUT:
