@@ -26,8 +26,7 @@ PUBLISHED = ROOT.parent / "shared" / "reference"
 SEED = 11  # the cpu preset's, for its data too
 SEEDS = (SEED, SEED + 1, SEED + 2)
 VETO = RUNS / "veto" / f"seed-{SEED}"
-ON_MAIN_DATA = ["--data", MAIN / "data", "--reuse", MAIN]
-COMBINATIONS = ["push-hesitantly", "pull-hesitantly", "walk-spinning", "push-zigzagging", "pull-zigzagging"]
+COMBINATIONS = ["pull-hesitantly", "push-hesitantly", "walk-spinning"]
 SCAN = {
     "add-jump": "addprim_jump",
     "around-right": "template_around_right",
@@ -44,26 +43,20 @@ VOTED = {
     "cogs": (f"cogs/seed-{SEED}", "gen"),
 }
 BENCHMARKS = ["nl-gscan", "gsrr", "reascan", "nl-gscan-images"]
-REMEDIES = {
-    "small-state": ["--bootstrap.model.reader-size", 6],
-    "weight-decay": ["--bootstrap.weight-decay", 0.1],
-}
-STRATEGIES = [
-    *("demogen", "demogen-unfiltered", "heuristic", "heuristic-no-exclusions"),
-    *("random", "other-states", "covr", "gandr"),
-]
-ABLATIONS = ["no-draft", "no-veto", "no-copying", "no-counting", "no-reader", "no-lexicon", "no-moving-frame"]
+STRATEGIES = ["demogen", "demogen-unfiltered", "heuristic", "random", "other-states", "covr", "gandr"]
+ABLATIONS = ["no-draft", "no-counting", "no-reader", "no-lexicon", "no-moving-frame"]
+COMPARED_SPLITS = ["test_a", "test_b", "test_d", "test_h"]
 COMPARED = {
     **{name: ["--strategy", name] for name in STRATEGIES},
     "demogen": ["--system", "veto"],
-    **{name: ["--system", name] for name in [*ABLATIONS, "sees-query"]},
+    **{name: ["--system", name] for name in ABLATIONS},
 }
 CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
 OTHER_SCRIPTS = [
-    *("llm.py demogen", "llm.py none", "batches.py", "speed.py"),
+    *("llm.py demogen", "llm.py none", "batches.py", "speed.py", "training_rate.py"),
     *("teaching.py split-g invented held-out known-meanings primitive", "tables.py"),
 ]
-SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 100, "--no-teach"]
+SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 400, "--no-teach"]
 
 
 def headline(arguments: list[str]) -> None:
@@ -81,10 +74,9 @@ def seeds(arguments: list[str]) -> None:
         _run(f"seeds/seed-{seed}", "--seed", seed, "--data-seed", seed, "--limit", 1000)
 
 
-def every_example(arguments: list[str]) -> None:
-    """checkpoints/gscan on all of its test splits."""
-    out = RUNS / "every-example"
-    record("gscan-every-example", _printed("evaluate", BUNDLE, "--data", MAIN / "data", "--out", out))
+def tenfold(arguments: list[str]) -> None:
+    """`make run` on ten times as much gSCAN, for its memory."""
+    _run("tenfold", "--data-fraction", 10)
 
 
 def reference(arguments: list[str]) -> None:
@@ -191,37 +183,23 @@ def benchmarks(arguments: list[str]) -> None:
         _run(f"benchmarks/{name}/seed-{seed}", *options)
 
 
-def reascan_doubts(arguments: list[str]) -> None:
-    """The bootstrap alone on ReaSCAN, where every query is familiar, for the worth of its confidence."""
-    for name, seed in _chosen(arguments, ["reascan"]):
-        options = ["--system", "bootstrap", "--data", _benchmark(name), "--seed", seed, "--limit", 500]
-        _run(f"reascan-doubts/seed-{seed}", *options)
-
-
 def veto(arguments: list[str]) -> None:
-    """The veto recipe on gSCAN, with five seeds, and on the other benchmarks."""
-    for name in arguments or [*map(str, range(SEED, SEED + 5)), *BENCHMARKS]:
-        if name.isdigit():
-            seeds = ["--seed", name, "--data-seed", name, "--limit", 2000 if int(name) == SEED else 1000]
-            _run(f"veto/seed-{name}", "--system", "veto", *seeds)
-        else:
-            options = ["--preset", "cpu-long", "--data", _benchmark(name), "--limit", 500]
-            _run(f"veto/{name}", "--system", "veto", *options)
-
-
-def remedies(arguments: list[str]) -> None:
-    """The bootstrap alone on ReaSCAN, with changes meant to help Split C2."""
-    for name in arguments or REMEDIES:
-        options = ["--system", "bootstrap", "--data", _benchmark("reascan"), "--limit", 500]
-        _run(f"veto/reascan-{name}", *options, *REMEDIES[name])
+    """The veto recipe on gSCAN. The arguments are the seeds."""
+    for seed in map(int, arguments or range(SEED, SEED + 5)):
+        seeds = ["--seed", seed, "--data-seed", seed, "--limit", 2000 if seed == SEED else 1000]
+        _run(f"veto/seed-{seed}", "--system", "veto", *seeds)
 
 
 def compare(arguments: list[str]) -> None:
     """Strategies and ablations on one short budget. The arguments are names and seeds."""
+    from held_out import only_splits
+
     runs = RUNS / "compared"
+    data = only_splits(_benchmark("gscan"), COMPARED_SPLITS, RUNS / "data" / "compared")
     chosen = [argument for argument in arguments if argument.isdigit()] or [SEED, SEED + 1, SEED + 2]
     for name in [argument for argument in arguments if not argument.isdigit()] or COMPARED:
-        reused = [*ON_MAIN_DATA, *runs.glob("demogen")]
+        earlier = [run for run in runs.glob("*/") if run.name != name]
+        reused = ["--data", data, *(["--reuse", *earlier] if earlier else [])]
         shared = ["--seeds", *chosen, "--support-seed", SEED]
         measure("run", *reused, *shared, *SHORT, *COMPARED[name], "--out", runs / name)
         for seed in chosen:
@@ -340,7 +318,7 @@ def _printed(*arguments: object) -> dict[str, object]:
 _IN_ORDER = (
     headline,
     seeds,
-    every_example,
+    tenfold,
     reference,
     held_out,
     grids,
@@ -350,9 +328,7 @@ _IN_ORDER = (
     own_tasks,
     voters,
     benchmarks,
-    reascan_doubts,
     veto,
-    remedies,
     compare,
     paper_small,
     claims,

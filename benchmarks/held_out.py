@@ -1,6 +1,6 @@
 """gSCAN with more held out: another pair of a verb and an adverb, or the long answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -23,6 +23,17 @@ def hold_out_long(source: Path, out: Path) -> Path:
         return pc.greater(pc.list_value_length(table["actions"]), LONGEST_IN_TRAIN)
 
     return _without(source, is_long, f"over {LONGEST_IN_TRAIN} actions", "test_long", out)
+
+
+def only_splits(source: Path, tests: Sequence[str], out: Path) -> Path:
+    """The same benchmark with fewer test splits, which are quicker to score."""
+    if not (out / MANIFEST).exists():
+        data, splits = open_dataset(source), ["train", "dev", *tests]
+        for split in splits:
+            for index, table in enumerate(data.tables(split)):
+                write_shard(out, split, index, table)
+        finish_dataset(out, name=data.name, world=data.world, about=data.about, splits=splits)
+    return out
 
 
 def _without(source: Path, is_held: Callable[[pa.Table], pa.Array], what: str, test: str, out: Path) -> Path:

@@ -5,29 +5,46 @@ import os
 import platform
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
 def measure_command(*command: object) -> dict[str, float]:
-    """A child's peak memory starts at its parent's, so keep the calling process small."""
-    start = time.perf_counter()
+    """Memory is that of the child and its workers together, with pages that they share counted once.
+
+    A child's peak memory starts at its parent's, so keep the calling process small.
+    """
+    start, together, has_ended = time.perf_counter(), [0], threading.Event()
+
+    def watch(process: psutil.Process) -> None:
+        while not has_ended.wait(1):
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                together.append(sum(getattr(one.memory_full_info(), "pss", 0) for one in family))
+
     with subprocess.Popen(list(map(str, command)), stdout=sys.stderr) as child:
+        threading.Thread(target=watch, args=[psutil.Process(child.pid)], daemon=True).start()
         _, status, usage = os.wait4(child.pid, 0)
+    has_ended.set()
     if status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
+    alone = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "wall_seconds": round(time.perf_counter() - start, 1),
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-        "peak_megabytes": round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6),
+        "peak_megabytes": round(max(alone, *together) / 1e6),
     }
 
 
 def measure(*arguments: object) -> dict[str, float]:
-    """Run `demogen ...`, which takes one thread."""
+    """Run `demogen ...`."""
     return measure_command(sys.executable, "-m", "demogen", *arguments)
 
 

@@ -1,109 +1,78 @@
-"""The speed of checkpoints/gscan and of in-context training, beside this machine's matrix-multiply rate.
+"""Time release 0.1 and the working tree in one run. It needs Linux, two idle cores and the git history.
 
-python benchmarks/speed.py  # about a minute, on one thread; writes results/speed.json
+python benchmarks/speed.py  # about a quarter of an hour; writes results/speed.json
 
-`experiments.py headline` times the stages of a whole run.
+The release uses one core, so it runs on one while the working tree runs on the other. Then the working tree
+has both. Each scores and predicts with its own checkpoints/gscan.
 """
 
+import argparse
+import json
+import os
+import subprocess
+import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
+from typing import Any
 
-import numpy as np
-import torch
-from measure import ROOT, record
-from torch.utils.flop_counter import FlopCounterMode
+from measure import ROOT, measure, measure_command, read, record, sizes
 
-from demogen.datasets_scripts.builder import build_dataset
-from demogen.recipe.presets import cpu
-from demogen.train.batches import BatchOrder
-from demogen.train.icl import TARGET_TOKEN_COST
-from demogen.train.loop import Stage, train
-from demogen.train.settings import Runtime
-from modeling_demogen import DemoGenModel, InContextModel
-from modeling_demogen.candidates import closed
-from modeling_demogen.episodes import END, Episode, collate
-from modeling_demogen.supports import generate_supports
-
-QUERIES, UNCACHED_QUERIES, SINGLE_QUERIES, STEPS = 512, 32, 50, 48
-SIDE = 1024
+RELEASE = "e96adae"
+REPEATS = 5  # of a short command, whose best time counts
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+def importable(tree: Path, links: Path) -> Path:
+    """A folder for PYTHONPATH, laid out as setup.cfg maps the tree."""
+    (links / "demogen").mkdir(parents=True)
+    (links / "modeling_demogen").symlink_to(tree / "modeling_demogen")
+    mapped = [tree / name for name in ("train", "llm_eval", "datasets_scripts")]
+    for path in [*(tree / "src" / "demogen").iterdir(), *mapped]:
+        (links / "demogen" / path.name).symlink_to(path)
+    return links
 
 
-def matrix_rate() -> float:
-    """Operations a second, in float32."""
-    matrix = torch.randn(SIDE, SIDE)
-    return 2 * SIDE**3 / min(seconds(lambda: matrix @ matrix) for _ in range(20))
-
-
-def uncached_supports(bundle: DemoGenModel, queries: Sequence[Episode]) -> None:
-    """As many samples, each decoded in full by `generate` with no cache, and every distinct one solved."""
-    settings, random, candidates = bundle.support_settings, np.random.default_rng(0), []
-    for query in queries:
-        is_spared = np.isin(query.words, bundle.bootstrap.config.referring_words)
-        kept = (random.random((settings.samples, len(query.words))) >= settings.deletion_rate) | is_spared
-        corrupted = collate([Episode(closed(query.words[mask]), query.entities) for mask in kept])
-        drawn = bundle.generator.generate(
-            **corrupted, do_sample=True, temperature=settings.temperature, use_cache=False
-        )
-        distinct = {tuple(row[1 : row.index(END)]) for row in drawn.tolist() if END in row[2:]}
-        candidates += [Episode(np.array(words), query.entities) for words in distinct]
-    limit = bundle.bootstrap.config.max_output_tokens // 3
-    bundle.bootstrap.generate(**collate(candidates), use_cache=False, max_new_tokens=limit)
-
-
-def icl_rate(bundle: DemoGenModel, episodes: Sequence[Episode], folder: Path) -> float:
-    """Useful operations a second. They are counted on one episode at a time, which has no padding."""
-    settings, model = replace(cpu().icl, steps=STEPS), InContextModel(bundle.icl.config)
-    order = BatchOrder(
-        [e.support_length + TARGET_TOKEN_COST * e.target_length for e in episodes], settings, 0
+def timings(tree: Path, cores: list[int], data: Path, folder: Path) -> dict[str, Any]:
+    links = importable(tree, folder / "links")
+    python = ["taskset", "-c", ",".join(map(str, cores)), "env", "-C", folder, f"PYTHONPATH={links}"]
+    python += ["OMP_NUM_THREADS=1", f"DEMOGEN_CORES={len(cores)}", sys.executable]
+    demogen = [*python, "-m", "demogen"]
+    (folder / "train.csv").write_text(
+        "instruction,actions\n" + "".join(f"go {n} {m},A{n} B{m}\n" for n in range(10) for m in range(10))
     )
-    with FlopCounterMode(display=False) as counter:
-        for episode in episodes[::8]:
-            model.train()(**collate([episode]), loss_only=True).loss.backward()
-    operations = counter.get_total_flops() / len(episodes[::8]) * settings.batch_size * STEPS
-    stage = Stage("icl", folder, 0, Runtime())
-    return operations / seconds(
-        lambda: train(
-            model, lambda step, _: [episodes[i] for i in order[step]], episodes[:1], settings, stage
-        )
-    )
+
+    def best(*arguments: object) -> float:
+        return min(measure_command(*demogen, *arguments)["wall_seconds"] for _ in range(REPEATS))
+
+    answering = Path(__file__).with_name("speed_of_answers.py").resolve()
+    measure_command(*python, answering, tree / "checkpoints" / "gscan", data, "answers.json")
+    found = read(folder / "answers.json") | {
+        "help_seconds": best("--help"),
+        "import_seconds": best("data", "import", "train.csv", "--out", "imported", "--overwrite"),
+        "run": measure_command(*demogen, "run", "--out", "run"),
+    }
+    results = read(folder / "run" / "results.json")
+    worst = min(split["exact_match"] for split in results["splits"].values())
+    return found | {"stages": results["seconds"], "worst_split": worst}
 
 
 def main() -> None:
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    bundle = DemoGenModel.from_pretrained(ROOT / "checkpoints" / "gscan")
-    with tempfile.TemporaryDirectory() as folder:
-        data = build_dataset("gscan", Path(folder, "data"), seed=0, fraction=0.05)
-        rows = list(data.rows("test_a", QUERIES))
-        answers = bundle.predict(rows)  # which also warms the models up
-        queries = [bundle.processor.encode_query(row) for row in rows]
-        parts = bundle.generator, bundle.bootstrap, bundle.processor
-        cached = seconds(lambda: generate_supports(*parts, queries, bundle.support_settings, 0)) / len(rows)
-        uncached = seconds(lambda: uncached_supports(bundle, queries[:UNCACHED_QUERIES])) / UNCACHED_QUERIES
-        single = [1000 * seconds(lambda row=row: bundle.predict(row)) for row in rows[:SINGLE_QUERIES]]
-        episodes = [bundle.processor.encode(answer | row) for row, answer in zip(rows, answers, strict=True)]
-        peak, training = matrix_rate(), icl_rate(bundle, episodes, Path(folder))
-    figures = {
-        "threads": 1,
-        "matrix_multiply_gflops": round(peak / 1e9, 1),
-        "icl_training_gflops": round(training / 1e9, 1),
-        "icl_share": round(training / peak, 3),
-        "supports_ms": round(1000 * cached, 1),
-        "uncached_supports_ms": round(1000 * uncached, 1),
-        "speed_up": round(uncached / cached, 1),
-        "one_query_ms": {"median": round(median(single)), "longest": round(max(single))},
-    }
-    record("speed", figures)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--fraction", type=float, default=0.05, help="of gSCAN's test examples, to score")
+    fraction = parser.parse_args().fraction
+    first, second = sorted(os.sched_getaffinity(0))[:2]
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+        folder = Path(scratch)
+        (release := folder / "tree").mkdir()
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, stdout=subprocess.PIPE, check=True)
+        subprocess.run(["tar", "x", "-C", release], input=archive.stdout, check=True)
+        measure("data", "build", "gscan", "--fraction", fraction, "--out", data := folder / "data")
+        earlier = pool.submit(timings, release, [first], data, folder / "release")
+        found = {"one_core": timings(ROOT, [second], data, folder / "one"), "release": earlier.result()}
+        found["two_cores"] = timings(ROOT, [first, second], data, folder / "two")
+        scored = sum(size for split, size in sizes(data).items() if split.startswith("test"))
+    record("speed", {"release_commit": RELEASE, "examples_scored": scored, **found})
+    print(json.dumps(found, indent=1))
 
 
 if __name__ == "__main__":

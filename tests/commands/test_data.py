@@ -3,6 +3,7 @@ import json
 import pytest
 
 from demogen.cli import main
+from tests.helpers import python
 
 
 def data(*arguments):
@@ -54,3 +55,19 @@ def test_a_mistake_gets_one_line_and_writes_nothing(tmp_path, monkeypatch, capsy
     printed = capsys.readouterr()
     assert message in printed.err and printed.err.count("\n") == 1 and not printed.out
     assert not list(tmp_path.iterdir())
+
+
+def test_importing_a_file_loads_no_model_library_until_a_model_is_asked_for(tmp_path):
+    (tmp_path / "train.csv").write_text("instruction,actions\nwalk,W\nrun,R\nwalk twice,W W\nrun twice,R R\n")
+    program = """
+import sys
+from demogen.cli import main
+main()
+assert not {"torch", "transformers"} & sys.modules.keys()
+from modeling_demogen import DemoGenConfig
+from transformers import AutoConfig
+assert type(AutoConfig.for_model("demogen")) is DemoGenConfig
+"""
+    assert "train" in python(
+        "-c", program, "data", "import", tmp_path / "train.csv", "--out", tmp_path / "out"
+    )

@@ -1,5 +1,6 @@
 """The suite that every architecture shares."""
 
+import copy
 import json
 from dataclasses import asdict, replace
 from typing import get_args
@@ -43,6 +44,15 @@ def test_generate_and_decode_equal_a_full_prefix_loop(model, episodes):
     assert max(map(len, expected)) > 2
     assert [until_end(row[1:]) for row in model.generate(**inputs(episodes))] == expected
     assert solve(model, episodes) == expected
+
+
+def test_greedy_decoding_gives_the_tokens_of_decode_and_their_probability(model, episodes):
+    model = copy.deepcopy(model).double()  # so that rounding cannot tip a near tie
+    memory = model.encoder(**inputs(episodes * 3))
+    tokens, log_probs = model.decode_greedily(memory)
+    assert torch.equal(tokens, model.decode(memory))
+    expected = model.log_probs(memory, tokens.masked_fill(tokens == 0, -100)).sum(1)
+    torch.testing.assert_close(log_probs, expected.float(), atol=1e-3, rtol=1e-3)
 
 
 def test_beam_search_is_the_same_with_and_without_a_cache(model, episodes):

@@ -10,7 +10,7 @@ from demogen.train.meanings import find_known_manners, find_referring_words
 from modeling_demogen import DemoGenProcessor, InputError, SupportSettings
 from modeling_demogen.episodes import FIRST_ID, Episode, collate, pad
 from modeling_demogen.frame import without_agent
-from modeling_demogen.modeling_reader import REACH, REFERENT
+from modeling_demogen.modeling_reader import REACH, REFERENT, colour_and_outline
 from modeling_demogen.supports import generate_supports
 from tests.helpers import MOTIONS, random_model
 
@@ -149,3 +149,13 @@ def test_ranking_by_manner_refuses_a_bootstrap_without_one(rows, gscan_processor
         generate_supports(
             generator, bootstrap, gscan_processor, queries, SupportSettings(ranking="manner"), 0
         )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_painting_a_patch_changes_its_colour_and_not_its_outline(seed):
+    random = torch.Generator().manual_seed(seed)
+    outlines, colours = torch.rand(2, 1, 144, 1, generator=random), torch.rand(2, 1, 3, generator=random)
+    outlines[:, :, 0] = 1
+    colour, outline = colour_and_outline((255 * outlines * colours).flatten(-2))
+    torch.testing.assert_close(colour, colours[:, 0].expand(2, -1, -1))
+    torch.testing.assert_close(outline, outlines[..., 0].expand(-1, 2, -1))

@@ -8,7 +8,7 @@ import pytest
 
 from demogen.report.boards import board_of, start_heading
 from demogen.train.distances import short_sighted
-from modeling_demogen import DemoGenModel, InputError
+from modeling_demogen import DemoGenModel, InputError, answering
 from modeling_demogen.episodes import describe_runs, from_run_tokens, pad
 from modeling_demogen.schema import MAX_POSITION
 from tests.commands.test_predict import lines
@@ -92,12 +92,15 @@ def test_totals_start_again_at_each_step(bundle):
     assert bundle.bootstrap.decoder.frame.totals_in_cell(runs).tolist() == [[1, 0, 0, 1, 0, 1, 1, 3, 0]]
 
 
-def test_a_draft_longer_than_trainings_longest_answer_is_put_to_the_vote():
+def test_a_long_draft_is_put_to_the_vote_only_if_it_is_unsure(monkeypatch):
     bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
     query = {"instruction": "push a circle hesitantly", "state": STATE}
+    monkeypatch.setattr(answering, "SURE_DRAFT", 1.1)
     usual = bundle.predict(query)
     bundle.bootstrap.config.longest_answer = len(usual["draft"]) - 1
     doubted = bundle.predict(query)
+    monkeypatch.setattr(answering, "SURE_DRAFT", 0)
+    assert bundle.predict(query) == usual
     assert (usual["answered_by"], doubted["answered_by"]) == ("draft", "icl")
     assert (doubted["actions"], doubted["familiar"], doubted["warnings"]) == (usual["actions"], True, [])
 

@@ -50,7 +50,11 @@ def _randomised(model):
         tokens = decode(*arguments, **options)
         return torch.nn.functional.pad(tokens, (0, 1), value=END)
 
-    model.decode = decode_and_end
+    def decode_greedily_and_end(*arguments, **options):
+        tokens, log_probs = type(model).decode_greedily(model, *arguments, **options)
+        return torch.nn.functional.pad(tokens, (0, 1), value=END), log_probs
+
+    model.decode, model.decode_greedily = decode_and_end, decode_greedily_and_end
     return model.double().eval()  # in float32, a batch's rounding could reorder near ties
 
 
