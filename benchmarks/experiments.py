@@ -26,7 +26,7 @@ PUBLISHED = ROOT.parent / "shared" / "reference"
 SEED = 11  # the cpu preset's, for its data too
 SEEDS = (SEED, SEED + 1, SEED + 2)
 VETO = RUNS / "veto" / f"seed-{SEED}"
-COMBINATIONS = ["pull-hesitantly", "push-hesitantly", "walk-spinning"]
+COMBINATIONS = ["push-hesitantly", "pull-hesitantly", "walk-spinning", "push-zigzagging", "pull-zigzagging"]
 SCAN = {
     "add-jump": "addprim_jump",
     "around-right": "template_around_right",

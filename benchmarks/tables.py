@@ -13,7 +13,7 @@ from itertools import chain
 from statistics import fmean
 from typing import Any
 
-from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, REMEDIES, SCAN, STRATEGIES
+from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, COMPARED_SPLITS, SCAN, STRATEGIES
 from measure import ROOT, read
 
 from demogen.analyses.support_quality import CRITERIA
@@ -38,6 +38,7 @@ CLAIMS = {
 }
 LANGUAGE_MODELS = {"demogen": "LoRA with supports", "none": "LoRA without supports"}
 STRUCTURAL = ["cp_recursion", "obj_pp_to_subj_pp", "pp_recursion"]  # of the cases of COGS
+FEW_AND_MANY = ("examples_1", "examples_5")  # of the trials of teaching
 TABLES: dict[str, Callable[[], list[Row]]] = {}
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -76,17 +77,14 @@ def each(values: Iterable[float]) -> str:
     return ", ".join(f"{value:.2f}" for value in values)
 
 
-def beside_the_paper(run: Results, data: str) -> list[Row]:
-    splits = [split for split in run["splits"] if split.startswith("test_")]
-    rows: list[Row] = [["Exact match", *titles(splits)], ["**ours**", *scores(run, splits)]]
-    if run.get("rules"):
-        rows.append(["the same without taught rules", *scores(run, splits, "exact_match_without_rules")])
-    rows.append(["our bootstrap alone", *scores(run, splits, "bootstrap_exact_match")])
-    if "unseen_template" in run["splits"][splits[0]]:
-        unseen = [run["splits"][split]["unseen_template"] for split in splits]
-        rows.append(
-            ["ours on unseen templates", *(f"{p['exact_match']:.3f} of {p['examples']}" for p in unseen)]
-        )
+def beside_the_paper(runs: Sequence[Results], data: str) -> list[Row]:
+    if not runs:
+        raise FileNotFoundError(data)
+    splits = [split for split in runs[0]["splits"] if split.startswith("test_")]
+    rows: list[Row] = [["Exact match", *titles(splits)]]
+    rows += [["**ours, mean**", *means(runs, splits)]] * (len(runs) > 1)
+    rows += [[f"ours, seed {run['seed']}", *scores(run, splits)] for run in runs]
+    rows.append(["our bootstrap alone", *means(runs, splits, "bootstrap_exact_match")])
     rows.append(["the paper's DemoGen", *papers(data, "demogen", splits)])
     return [*rows, ["the paper's Transformer", *papers(data, "tf", splits)]]
 
@@ -154,9 +152,11 @@ def composition() -> list[Row]:
     pairs = {pair: of(f"held-out/{pair}/*", "test_pair") for pair in COMBINATIONS}
     return [
         SCORED_HEAD,
-        scored("gSCAN H", [run["splits"]["test_h"] for run in every_seed()]),
-        *(scored(f"gSCAN without {pair.replace('-', ' ... ')}", found) for pair, found in pairs.items()),
-        scored("NL-gSCAN H", paraphrased),
+        *(
+            scored(f"gSCAN without {pair.replace('-', ' ... ')}", found)
+            for pair, found in pairs.items()
+            if found
+        ),
         scored("NL-gSCAN H, unseen templates", [split["unseen_template"] for split in paraphrased]),
         *(scored(f"SCAN {label}", of(f"scan/{name}/*", "test")) for name, label in scan.items()),
         scored("COGS test", of("cogs/seed-*", "test")),
@@ -206,11 +206,11 @@ def doubts() -> list[Row]:
 def confidence() -> list[Row]:
     rows: list[Row] = [["Split", "Exact match", "Familiar", "Warned", "AUROC of `confidence`"]]
     hard = {"SCAN length": ("scan/length/*", "test"), "SCAN MCD1": ("scan/mcd1/*", "test")}
-    hard |= {f"ReaSCAN {name.upper()}": ("reascan-doubts/*", f"test_{name}") for name in ("c1", "c2")}
+    hard |= {f"ReaSCAN {name.upper()}": ("benchmarks/reascan/*", f"test_{name}") for name in ("c1", "c2")}
     hard["COGS gen"] = ("cogs/seed-*", "gen")
     hard |= {f"NL-gSCAN {name.upper()}": ("benchmarks/nl-gscan/*", f"test_{name}") for name in "ah"}
     for label, where in hard.items():
-        for split in of(*where):
+        for split in of(*where)[:1]:
             shares = [split.get(name, 0) / split["examples"] for name in ("familiar", "warned")]
             rows.append([label, split["exact_match"], *shares, split["confidence_auroc"] or ""])
     return rows
@@ -219,123 +219,86 @@ def confidence() -> list[Row]:
 @table
 def seeds() -> list[Row]:
     runs = every_seed()
-    ours, alone = (
-        [scores(run, A_TO_H, name) for run in runs] for name in ("exact_match", "bootstrap_exact_match")
-    )
-    losses = [[a - b for a, b in zip(*pair, strict=True)] for pair in zip(alone, ours, strict=True)]
     return [
         ["Seed", *titles(A_TO_H)],
-        *([run["seed"], *row] for run, row in zip(runs, ours, strict=True)),
-        ["**mean**", *map(fmean, zip(*ours, strict=True))],
-        ["bootstrap alone, worst seed", *map(min, zip(*alone, strict=True))],
-        ["largest loss against the bootstrap", *(max(0.0, *found) for found in zip(*losses, strict=True))],
-        ["`--system veto`, mean", *means(several("veto/seed-*"), A_TO_H)],
-    ]
-
-
-def with_counts(run: Results) -> list[Row]:
-    splits = [split for split in A_TO_H if split in run["splits"]]
-    counts = [f"{run['splits'][split]['examples']:,}" for split in splits]
-    return [["", *titles(splits)], ["exact match", *scores(run, splits)], ["examples", *counts]]
-
-
-@table
-def reference() -> list[Row]:
-    return with_counts(one("gscan-reference"))
-
-
-@table
-def cost() -> list[Row]:
-    runs = {"gSCAN": one("gscan")}
-    for label, pattern in (
-        ("NL-gSCAN", "benchmarks/nl-gscan/*"),
-        ("SCAN add jump", "scan/add-jump/*"),
-        ("COGS", "cogs/seed-*"),
-    ):
-        runs |= zip([label], several(pattern), strict=False)
-    stages = ["bootstrap", "generator", "supports", "icl", "evaluation"]
-    return [["Wall seconds", *stages, "all stages", "peak MB"]] + [
-        [
-            name,
-            *(round(run["seconds"][stage]) for stage in stages),
-            round(sum(run["seconds"].values())),
-            f"{run['cost']['peak_megabytes']:,}" if "cost" in run else "",
-        ]
-        for name, run in runs.items()
+        *([run["seed"], *scores(run, A_TO_H)] for run in runs),
+        ["`--system veto`, mean of five", *means(several("veto/seed-*"), A_TO_H)],
     ]
 
 
 @table
 def speed() -> list[Row]:
-    run, found = one("veto/seed-11"), one("speed")
-    to_bundle = run["cost"]["wall_seconds"] - run["seconds"]["evaluation"]
-    return [
-        ["", "Measured"],
-        ["From nothing to a saved bundle", f"{to_bundle:.0f} s"],
-        ["Peak memory", f"{run['cost']['peak_megabytes']:,} MB"],
-        ["Supports for one query, batched", f"{found['supports_ms']} ms"],
-        ["That, against uncached decoding of every candidate", f"{found['speed_up']} times as fast"],
-        ["In-context training, as a share of the matrix-multiply rate", f"{found['icl_share']:.1%}"],
-        ["One query to a loaded bundle, median", f"{found['one_query_ms']['median']} ms"],
+    found = one("speed")
+    measures: dict[str, Callable[[Results], float]] = {
+        "`demogen run`, seconds": lambda part: part["run"]["wall_seconds"],
+        f"Scoring {found['examples_scored']:,} test examples, seconds": lambda part: part["scoring_seconds"],
+        "`demogen predict` on a file, ms a query": lambda part: part["batched_ms"],
+        "One query, median ms": lambda part: part["one_query_ms"],
+        "`demogen data import` of a small file, seconds": lambda part: part["import_seconds"],
+        "`demogen --help`, seconds": lambda part: part["help_seconds"],
+    }
+    parts = [found[name] for name in ("release", "one_core", "two_cores")]
+    rows: list[Row] = [["", "Release 0.1", "One core", "Two cores", "Times faster"]]
+    for label, read_from in measures.items():
+        values = [read_from(part) for part in parts]
+        rows.append([label, *(f"{value:g}" for value in values), f"{values[0] / values[-1]:.1f}"])
+    rows.append(["The run's peak memory, MB", *(f"{part['run']['peak_megabytes']:,}" for part in parts), ""])
+    return [*rows, ["The run's worst split", *(part["worst_split"] for part in parts), ""]]
+
+
+@table
+def training_rate() -> list[Row]:
+    shares = ("share_of_rate", "share_of_time_in_products", "share_of_rate_in_products")
+    head = [
+        "Model",
+        "Update, ms",
+        "Share of the rate",
+        "Time in products",
+        "Their share of the rate",
+        "Tensor calls",
+    ]
+    return [head] + [
+        [
+            name,
+            f"{stage['update_ms']:.0f}",
+            *(f"{stage[share]:.0%}" for share in shares),
+            f"{stage['calls_in_update']:,}",
+        ]
+        for name, stage in one("training-rate")["stages"].items()
     ]
 
 
 for _name in BENCHMARKS:
-    TABLES[_name.replace("-", "_")] = lambda name=_name: beside_the_paper(one(f"veto/{name}"), name)
-
-
-@table
-def remedies() -> list[Row]:
-    splits = ["dev", "test_c1", "test_c2"]
-    runs = {"none": one("veto/reascan")} | {name: one(f"veto/reascan-{name}") for name in REMEDIES}
-    return [["Remedy", *titles(splits)]] + [
-        [name, *scores(run, splits, "bootstrap_exact_match")] for name, run in runs.items()
-    ]
-
-
-COMPARED_HEAD = ["", *titles(A_TO_H), "H, each seed"]
+    TABLES[_name.replace("-", "_")] = lambda name=_name: beside_the_paper(
+        several(f"benchmarks/{name}/*"), name
+    )
 
 
 def compared(name: str) -> Row:
+    """Scores with the seeds' examples pooled."""
     runs = several(f"compared/{name}/*")
     if not runs:
-        return [f"`{name}`", *[""] * len(A_TO_H), "not run"]
+        raise FileNotFoundError(name)
+    pooled = (
+        {count: sum(run["splits"][split][count] for run in runs) for count in ("correct", "examples")}
+        for split in COMPARED_SPLITS
+    )
+    on_h = each(run["splits"]["test_h"]["exact_match"] for run in runs)
     label = f"`{name}`" + " (oracle)" * runs[0]["oracle"]
-    return [
-        label,
-        *(f"{mean:.2f}" for mean in means(runs, A_TO_H)),
-        each(run["splits"]["test_h"]["exact_match"] for run in runs),
-    ]
+    return [label, *map(with_interval, pooled), on_h, *papers("gscan", name, ["test_h"])]
 
 
 @table
 def strategies() -> list[Row]:
-    rows: list[Row] = [COMPARED_HEAD]
-    for name in STRATEGIES:
-        rows += [compared(name), ["*the paper's*", *papers("gscan", name, A_TO_H), ""]]
-    return rows
-
-
-@table
-def ablations() -> list[Row]:
-    return [COMPARED_HEAD, *map(compared, ["demogen", *ABLATIONS, "sees-query"])]
+    return [
+        ["", *titles(COMPARED_SPLITS), "H, each seed", "H, paper"],
+        *map(compared, STRATEGIES + ABLATIONS),
+    ]
 
 
 def with_interval(found: Results) -> str:
     low, high = wilson_interval(found["correct"], found["examples"])
-    return f"{found['correct'] / found['examples']:.3f} ({low:.2f} to {high:.2f})"
-
-
-@table
-def paper_small() -> list[Row]:
-    run = one("paper-small")
-    return [
-        ["Exact match", *titles(A_TO_H)],
-        ["**`paper-small`**", *scores(run, A_TO_H)],
-        ["the paper's DemoGen", *papers("gscan", "demogen", A_TO_H)],
-        ["its bootstrap, the plain Transformer", *scores(run, A_TO_H, "bootstrap_exact_match")],
-        ["the paper's Transformer", *papers("gscan", "tf", A_TO_H)],
-    ]
+    return f"{found['correct'] / found['examples']:.3f} ({low:.2f}\N{EN DASH}{high:.2f})"
 
 
 @table
@@ -368,18 +331,6 @@ def reproduced() -> list[Row]:
         steps = f"{found[0]['settings']['training']['steps']:,}" if found else ""
         rows.append(row(label, f"llm-{name}", found[0]["splits"] if found else None, steps))
     return rows
-
-
-@table
-def batches() -> list[Row]:
-    return [["Model", "Update, ms", "Batch, ms", "Share", "Share without packing"]] + [
-        [
-            name,
-            *(f"{stage['packed'][key]:.1f}" for key in ("update_ms", "batch_ms")),
-            *(f"{stage[kind]['batch_share']:.1%}" for kind in ("packed", "episodes")),
-        ]
-        for name, stage in one("batches")["stages"].items()
-    ]
 
 
 @table
@@ -443,11 +394,11 @@ def teaching() -> list[Row]:
         for name, word in chain.from_iterable(map(dict.items, several(f"teaching-{experiment}"))):
             if isinstance(word, dict) and "examples_1" in word:
                 shown = label.format(name.replace("_", " "))
-                trials += [(shown, int(key[-1]), word[key]) for key in word if key.startswith("examples_")]
+                trials += [(shown, int(key[-1]), word[key]) for key in word if key in FEW_AND_MANY]
                 if advised := word.get("advised"):
                     trials.append((shown, f"{advised['examples']:.1f}, as advised", advised))
     columns = ("exact_match", "trials", "refused", "wrong_rules", "wrong_rules_flagged")
-    return [["Word", "Examples", "Exact match", "Trials", "Refused", "Wrong rules", "of which flagged"]] + [
+    return [["Word", "Examples", "Exact match", "Trials", "Refused", "Wrong rules", "Flagged"]] + [
         [label, count, *(found[key] for key in columns)] for label, count, found in trials
     ]
 
@@ -477,18 +428,6 @@ def closeness() -> list[Row]:
         for key, label in (("reference", "original"), ("generated", "ours")):
             figures = [str(found[key][figure]) for figure in ("examples", "mean_length", "mean_objects")]
             rows.append([f"{name}, {label}", *figures, gap if label == "ours" else ""])
-    return rows
-
-
-@table
-def build_cost() -> list[Row]:
-    rows: list[Row] = [["Command", "Examples", "Wall seconds", "CPU seconds", "Peak memory, MB"]]
-    for name in ("gsrr", "reascan"):
-        found = one(f"data-build-{name}")
-        rows += [
-            [f"`{step}` of {name}", f"{found['examples']:,}", *map(str, found[step].values())]
-            for step in ("build", "check")
-        ]
     return rows
 
 

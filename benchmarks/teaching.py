@@ -1,4 +1,4 @@
-"""The experiments behind docs/teaching.md. Each writes results/teaching-NAME.json.
+"""The experiments on teaching in docs/results.md. Each writes results/teaching-NAME.json.
 
 python benchmarks/teaching.py split-g invented held-out known-meanings primitive
 

@@ -41,7 +41,7 @@ class _Tally:
 
 
 def check_dataset(source: str | Path) -> dict[str, Any]:
-    """Counts for every split, and a sentence for each problem. docs/data.md defines the counts."""
+    """Counts for every split, and a sentence for each problem. `data check --help` defines the counts."""
     dataset = read_manifest(locate(source), source)
     world = _world_of(dataset)
     # Edited files are audited as they are: someone who edits them wants to see the effect.

@@ -1,10 +1,14 @@
 import re
 import runpy
 import shlex
+from tempfile import mkdtemp
 
 import pytest
 
-from tests.helpers import BRIEF, TRAINED_BUNDLE, demogen, python
+from demogen.datasets_scripts.strategies import registry, strategy_names
+from tests.helpers import BRIEF, CLASSES, TRAINED_BUNDLE, demogen, python
+from tests.hub.conftest import hub  # noqa: F401 (a fixture)
+from tests.llm_eval.tiny import save_llama
 from tests.reference import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,9 +26,13 @@ def checkout(tmp_path, monkeypatch):
 
 
 # test_trainer.py runs the example of training.md.
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/data.md", "docs/hub.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/data.md", "docs/hub.md", "docs/strategies.md"]
+)
 def test_the_python_examples_run(page, checkout, tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    strategy_names()
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
     examples = blocks(page, "python")
     assert examples
     for example in examples:
@@ -32,18 +40,56 @@ def test_the_python_examples_run(page, checkout, tmp_path, monkeypatch):
         exec(local.replace("fraction=0.01", "fraction=0.001"), {})
 
 
-def test_the_tutorials_commands_run(checkout, capsys, monkeypatch):
-    """Training is cut short, and tests/hub has the pushing."""
-    text = "".join(blocks("docs/own-data.md", "sh|console"))
-    commands = re.findall(r"^(?:\$ )?((?:python|demogen (?!push)).*kitchen.*)", text, re.MULTILINE)
-    assert len(commands) == 5
-    for program, *arguments in map(shlex.split, commands):
-        if program == "python":
-            monkeypatch.setattr("sys.argv", arguments)
-            runpy.run_path(arguments[0], run_name="__main__")
-        else:
-            status, _, messages = demogen(capsys, *arguments, *BRIEF * (arguments[0] == "run"))
-            assert status == 0, messages
+def commands_of(page):
+    """Each command as its words. Quotes and a final backslash carry one over to the next line."""
+    for language, block in re.findall(r"```(sh|console)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        lines = re.split(r"\n(?! )", block.replace("\\\n", "").strip())
+        typed = lines if language == "sh" else [line[2:] for line in lines if line.startswith("$ ")]
+        yield from (shlex.split(line, comments=True) for line in typed)
+
+
+def shortened(arguments, llama):
+    """Later flags win, so these cut the work short."""
+    if arguments == ["run"]:  # other pages analyse this run, so its models must be able to write supports
+        still = [f"--{stage}.learning-rate=1e-9" for stage in CLASSES]
+        trained = ["--init-from", TRAINED_BUNDLE, "--bootstrap.max-output-tokens", "64", *still]
+        return [*shortened(["run", "--out", "runs/cpu"], llama), *trained]
+    if arguments[0] == "run":
+        out = [] if "--out" in arguments else ["--out", mkdtemp(dir=".")]
+        return [*arguments, *BRIEF, "--data-fraction", "0.001", *out]
+    briefly = {
+        ("data", "build"): ["--fraction", "0.001"],
+        ("supports", "demogen"): ["--limit", "4"],
+        ("supports", "heuristic"): ["--limit", "4"],
+        ("evaluate", "runs/cpu"): ["--limit", "2"],
+        ("llm", "train"): ["--model", llama, "--steps", "1", "--dev-examples", "1"],
+        ("llm", "evaluate"): ["--limit", "1", "--max-output-tokens", "4"],
+    }
+    return [*arguments, *briefly.get(tuple(arguments[:2]), [])]
+
+
+def test_the_shell_examples_run(checkout, hub, capsys, monkeypatch, tmp_path):  # noqa: F811
+    """In one folder, as a reader would, with a stand-in Hub and a tiny language model.
+
+    Of the commands that start other programs, only the files that they name are checked here.
+    test_processes.py has real launches.
+    """
+    first = [ROOT / "docs" / name for name in ("data.md", "training.md")]
+    llama, ran = save_llama(tmp_path / "llama"), 0
+    for page in [*first, *(page for page in PAGES if page not in first)]:
+        for program, *arguments in commands_of(page):
+            if program == "demogen":
+                owned = [word.replace("USER/", "someone/") for word in arguments]
+                status, _, messages = demogen(capsys, *shortened(owned, llama))
+                assert status == 0, f"{page.name}: {shlex.join(arguments)}: {messages}"
+                ran += 1
+            elif program == "python" and arguments[0].startswith("examples/"):
+                monkeypatch.setattr("sys.argv", arguments)
+                runpy.run_path(arguments[0], run_name="__main__")
+            else:
+                named = [word for word in arguments if word.endswith((".py", ".yaml", ".sh"))]
+                assert all((ROOT / word).is_file() for word in named), arguments
+    assert ran > 30
 
 
 @pytest.mark.parametrize("number", range(2))

@@ -89,13 +89,24 @@ _TRAIN = LanguageOptions()
 
 
 def coverage(source: SourceName, /, options: Flags = _ALL) -> None:
-    """How supports cover their query's object, verb and adverb (Table 3, Appendix F)."""
+    """How supports cover their query's object, verb and adverb (Table 3, Appendix F).
+
+    The first five columns are shares of supports that have the query's description, agent's cell, target's
+    cell, offset to the target, and kind of object. The last four are shares of queries: a support with that
+    kind of object has the verb, one has the adverb, both hold, and both hold with the same offset too. The
+    authors' code weights queries by their supports; this does not. As in the paper, a description is
+    resolved loosely, by noun, colour and then size. Ties go by cell.
+    """
     note = "The same_ columns are shares of supports, and the last four are shares of queries."
     _on_sources(source, partial(_by_rules, "coverage", support_quality.coverage, note, options), options)
 
 
 def validity(source: SourceName, /, options: Flags = _ALL) -> None:
-    """How many supports are valid, and how many correct (Table 5)."""
+    """How many supports are valid, and how many correct (Table 5).
+
+    A support is valid if some object has its noun and colour, and correct if its actions are the rules' for
+    that object. Answerable is stricter: it is in the grammar, and has a single referent.
+    """
     note = "Valid: an object has the noun and colour. Answerable: in the grammar, with a single referent."
     _on_sources(source, partial(_by_rules, "validity", support_quality.validity, note, options), options)
 
@@ -103,7 +114,11 @@ def validity(source: SourceName, /, options: Flags = _ALL) -> None:
 def removal(
     run: RunName, /, options: Flags = _SOME, without_draft: WithoutDraft = False, save: Save = False
 ) -> None:
-    """Success without the supports that name the query's object, verb or adverb (Table 6)."""
+    """Success without the supports that name the query's object, verb or adverb (Table 6).
+
+    Nothing is retrained, and the draft stays, so success can be high with no supports. Removed supports are
+    not replaced, and a query left with none is still scored. The paper refills to 16 and skips such queries.
+    """
 
     def analyse(source: Source) -> Finding:
         _require_grammar(source, "to know an instruction's object, verb and adverb")
@@ -118,7 +133,10 @@ def removal(
 def count(
     run: RunName, /, options: Flags = _SOME, without_draft: WithoutDraft = False, save: Save = False
 ) -> None:
-    """Success by the number of supports (section 4.5)."""
+    """Success by the number of supports (section 4.5).
+
+    It keeps the best 0, 1, 2, 4 and so on. The draft stays, and is not counted.
+    """
 
     def analyse(source: Source) -> Finding:
         answer, draft = ablations.load_answerer(_as_run(source), without_draft)
@@ -143,6 +161,10 @@ def relevance(
 ) -> None:
     """The supports' relevance and diversity, against success (Table 14).
 
+    Relevance is the mean cosine between the embeddings of a query and its supports. Diversity is the mean
+    distance between its supports' unit embeddings, as in the authors' code and not their Equation 1. Each is
+    correlated with success (Pearson), and cut into ten bins of equal width. It needs the retrieval extra.
+
     Args:
         sentence_model: The folder or Hub id of the model that embeds instructions.
     """
@@ -164,14 +186,23 @@ def statistics(data: DataName, /, options: Flags = _ALL, save_in: SaveIn = None)
 
 
 def neighbours(data: DataName, /, options: Flags = _SOME, save_in: SaveIn = None) -> None:
-    """How like each split's states their nearest training states are (Table 8, Figure 3)."""
+    """How like each split's states their nearest training states are (Table 8, Figure 3).
+
+    States are ranked by the cosine of their one-hot grids, with absence as one more value. The search is
+    exact; the paper's is approximate.
+    """
     measure = partial(state_neighbours.neighbours, limit=options.limit, seed=options.seed)
     note = "Mean share of identical cells, by the neighbour's rank. A training state finds itself first."
     _on_data("neighbours", data, measure, note, options, save_in)
 
 
 def patterns(data: DataName, /, options: Flags = _ALL, save_in: SaveIn = None) -> None:
-    """How many answers have the pattern of Split D, G or H under some renaming (section 4.4)."""
+    """How many answers have the pattern of Split D, G or H under some renaming (section 4.4).
+
+    D begins x x, a run of y, x, y. G has x y y x z twice in a row, and H has x x x x y twice in a row.
+    Different letters are different symbols. The authors' code fixes `walk` and lets a run mix symbols, so
+    its shares are not comparable with these.
+    """
 
     def measure(dataset: StoredDataset, splits: Sequence[str]) -> dict[str, Measures]:
         require_gscan(dataset.world, "the patterns of gSCAN's splits")

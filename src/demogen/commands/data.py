@@ -118,6 +118,15 @@ def render(data: DataName, /, out: Path, overwrite: bool = False) -> None:
 def check(data: DataName, /, json: bool = False) -> None:
     """Audit a data set. The exit status is 1 if it has a problem.
 
+    train_overlap counts examples with a training example's instruction and state. It is allowed in dev and
+    in gSCAN's test_g, where small scenes recur by chance.
+
+    On a benchmark, actions_agree, referent_agrees and rule_agrees count examples whose actions, target and
+    split are those that the world's rules give. Paraphrases are judged by their original_instruction, and an
+    original file without the compositional splits is held to no split rule. These are only counted:
+    ambiguous (GSRR: copies of the target fit too), outside_grammar, rule_matches_in_train (training examples
+    that meet this split's rule) and episodes_in_train (the same instruction, actions and target cell).
+
     Args:
         data: A data set's folder or Hub id.
         json: Print JSON in place of a table.
