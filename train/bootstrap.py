@@ -16,7 +16,7 @@ from demogen.train.distances import prepare_for_distance, short_sighted
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
-from demogen.train.nesting import teach_nesting
+from demogen.train.nesting import refine_reader
 from demogen.train.packed import Inputs
 from demogen.train.review import review
 from demogen.train.script import launch
@@ -24,6 +24,8 @@ from demogen.train.settings import BootstrapTraining
 from demogen.train.trial import train_with_trial
 from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor, InputError
 from modeling_demogen.episodes import Episode
+
+READER_DEV_EXAMPLES = 2048  # a flawed reader may be wrong on only one in a hundred
 
 
 def train_bootstrap(
@@ -86,8 +88,9 @@ def train_bootstrap(
     if settings.review_steps:
         curve += review(model, examples, dev, settings, stage)
     if config.architecture == "reader":
-        if settings.nesting_steps:
-            model.config.saw_nested_clauses = teach_nesting(model, examples, dev, processor, settings, stage)
+        if settings.nesting_steps or settings.reader_restarts:
+            more_dev = sample_episodes(data, "dev", READER_DEV_EXAMPLES, stage.seed, processor.encode)
+            refine_reader(model, examples, more_dev, processor, settings, stage)
         model.config.known_manners = find_known_manners(model, examples)
         model.config.referring_words = find_referring_words(model, examples)
         say(f"bootstrap: training has {len(model.config.known_manners)} distinct manners")

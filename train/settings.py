@@ -63,6 +63,8 @@ class BootstrapTraining(ActionTraining):
     """First train for this share of `steps`. If that solves dev, stop; if not, go on for all of `steps`."""
     review_steps: int = bounded(0, 0)
     """Further updates, in which half of each batch is training examples that the model is unsure of."""
+    reader_restarts: int = bounded(0, 0)
+    """Reader: where instructions describe two entities, train up to this many more, until one solves dev."""
     nesting_steps: int = bounded(0, 0)
     """Reader: further updates on clauses within clauses, where instructions describe two entities."""
 

@@ -1,13 +1,13 @@
 """Demonstrations of nested clauses, in a small world that has a reader which is always right."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from demogen.train import nesting
+from demogen.train import nesting, reader_alone
+from demogen.train.grounding import learn_words
 from demogen.train.loop import Stage
 from demogen.train.settings import BootstrapTraining, Runtime
 from modeling_demogen import DemoGenProcessor
@@ -62,32 +62,52 @@ def model(monkeypatch):
             nesting.Reading(min(rows, default=0), len(rows), len(rows) == 1) for rows in map(meant, episodes)
         ]
 
-    monkeypatch.setattr(nesting, "_read", read)
+    monkeypatch.setattr(nesting, "read", read)
     return random_model("bootstrap", PROCESSOR, architecture="reader", motions=["forward"])
 
 
 def test_each_demonstration_nests_a_clause_and_has_the_right_referent(model):
-    found = nesting.nested_demonstrations(model, examples("before"), PROCESSOR, np.random.default_rng(0))
+    train = examples("before")
+    grounding = learn_words(read_scenes(train, PROCESSOR), PROCESSOR, has_agent=True)
+    found = nesting.nested_demonstrations(model, train, grounding, PROCESSOR, np.random.default_rng(0))
     assert len(found) > 50
     for one in found:
         assert PROCESSOR.decode_words(one.words).count("before") == 2
         assert meant(one) == {one.target[0]}
 
 
-def test_two_phrases_about_one_entity_give_none(model):
-    assert nesting.nested_demonstrations(model, examples("aka"), PROCESSOR, np.random.default_rng(0)) == []
+def changed_by_refining(model, link, scores, folder, monkeypatch, **settings):
+    """The weights that change, when each reader in turn gets the next of the `scores` on dev."""
+    for module in (nesting, reader_alone):
+        monkeypatch.setattr(module, "score", lambda *_: {"dev_referents": scores.pop(0)})
+    before, train = {name: weight.clone() for name, weight in model.state_dict().items()}, examples(link)
+    training = BootstrapTraining(steps=3, batch_size=4, **settings)
+    nesting.refine_reader(
+        model, train, train[:8], PROCESSOR, training, Stage("bootstrap", folder, 0, Runtime())
+    )
+    assert scores == []
+    return [name for name, weight in model.state_dict().items() if not torch.equal(weight, before[name])]
+
+
+def test_two_phrases_about_one_entity_change_nothing(model, tmp_path, monkeypatch):
+    assert not changed_by_refining(
+        model, "aka", [], tmp_path, monkeypatch, nesting_steps=2, reader_restarts=2
+    )
 
 
 @pytest.mark.parametrize(("scores", "is_kept"), [([1.0, 1.0], True), ([1.0, 0.9], False)])
 def test_only_the_reader_learns_and_only_if_dev_does_not_suffer(
     model, tmp_path, monkeypatch, scores, is_kept
 ):
-    scored = iter(scores)
-    monkeypatch.setattr(nesting, "_score", lambda *_: {"dev_referents": next(scored)})
-    before, train = {name: weight.clone() for name, weight in model.state_dict().items()}, examples("before")
-    settings = replace(BootstrapTraining(), nesting_steps=2, batch_size=4)
-    stage = Stage("bootstrap", tmp_path, 0, Runtime())
-    assert nesting.teach_nesting(model, train, train[:8], PROCESSOR, settings, stage) == is_kept
-    changed = [name for name, weight in model.state_dict().items() if not torch.equal(weight, before[name])]
-    assert bool(changed) == is_kept
+    changed = changed_by_refining(model, "before", [*scores], tmp_path, monkeypatch, nesting_steps=2)
+    assert bool(changed) == model.config.saw_nested_clauses == is_kept
     assert all(name.startswith("encoder.reader.") for name in changed)
+
+
+@pytest.mark.parametrize(
+    ("scores", "is_replaced"),
+    [([1.0], False), ([0.9, 1.0], True), ([0.9, 0.8, 0.7], False), ([0.9, 0.95, 0.7], True)],
+)
+def test_a_reader_is_restarted_until_one_solves_dev(model, tmp_path, monkeypatch, scores, is_replaced):
+    changed = changed_by_refining(model, "before", [*scores], tmp_path, monkeypatch, reader_restarts=2)
+    assert bool(changed) == is_replaced

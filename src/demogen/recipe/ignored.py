@@ -122,7 +122,7 @@ def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
     if "bootstrap.model.moving_frame" in unread or not model.moving_frame:
         yield "a bootstrap with no moving frame", ["bootstrap.mirror_share"]
     if model.architecture != "reader":
-        yield "a bootstrap that has no reader", ["bootstrap.nesting_steps"]
+        yield "a bootstrap that has no reader", ["bootstrap.nesting_steps", "bootstrap.reader_restarts"]
     if model.architecture != "reader" or settings.bootstrap.packed:
         yield "a bootstrap that has no reader, or is packed", ["bootstrap.far_share"]
 

@@ -42,7 +42,8 @@ def _analogy(preset: str, facts: Facts) -> Changes:
     if facts.reaches_entities:
         changes |= {**READER, "icl.model.edits": "words", "supports.samples": usual.supports.samples}
         changes |= {"bootstrap.far_share": 0.2, "bootstrap.model.splits_patches": facts.has_pictures}
-        changes["bootstrap.nesting_steps"] = usual.bootstrap.steps * 2 // 5 * (preset != "tiny")
+        if preset != "tiny":
+            changes |= {"bootstrap.reader_restarts": 4, "bootstrap.nesting_steps": usual.bootstrap.steps // 2}
         if preset == "cpu":
             # The reader often solves its task early, and its squares of manners show few kinds of change.
             changes |= {"bootstrap.trial_share": 0.45, "icl.steps": usual.icl.steps // 2}
