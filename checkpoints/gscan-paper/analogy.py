@@ -17,13 +17,13 @@ from .modeling_parts import BootstrapModel, InContextModel
 from .processing_demogen import DemoGenProcessor
 from .records import Record
 from .squares import Square, find_squares, removals
-from .supports import probabilities, solve
+from .supports import solutions
 
 # Actions as text, one character for each symbol, so that a rewrite is a string operation.
 Actions = str
 
 COMPOSER, DRAFT = "composer", "draft"
-SQUARES_AT_ONCE = 128
+SQUARES_AT_ONCE = 256
 IDLE_SHARE = 0.5  # of its vote, for a square in which one change shows no effect and so may hide one
 REMOVING_SHARE = 0.7  # for each change that removes a symbol, since its place must then be guessed
 ABSTAINING = 1.0
@@ -181,11 +181,10 @@ def _compose(
         part = fitting[start : start + SQUARES_AT_ONCE]
         # One change can multiply the other's length, but an answer that loops keeps its whole batch waiting.
         patience = min(config.max_output_tokens, 16 + 3 * shown[part[-1]].support_length // 2)
-        decoded = zip(part, solve(composer, [shown[corners] for corners in part], patience), strict=True)
-        ended = {corners: tokens for corners, tokens in decoded if tokens[-1] == END}
-        answered = [replace(shown[corners], target=np.array(tokens)) for corners, tokens in ended.items()]
-        for (corners, tokens), chance in zip(ended.items(), probabilities(composer, answered), strict=True):
-            composed[corners] = as_text(tokens, config.max_run), chance
+        found = solutions(composer, [shown[corners] for corners in part], patience)
+        for corners, (tokens, chance) in zip(part, found, strict=True):
+            if tokens[-1] == END:
+                composed[corners] = as_text(tokens, config.max_run), chance
     return composed
 
 

@@ -18,12 +18,12 @@ from .records import InputError, Record
 from .rules import BaseRule, rewritten
 from .seq2seq import Seq2SeqModel
 from .squares import are_familiar, is_well_formed, words_of
-from .supports import Answer, Support, as_target, compose, continued, fit_context, probabilities, solve
+from .supports import Answer, Support, as_target, compose, continued, fit_context, probabilities, solutions
 
 UNLIKE_TRAINING = "the instruction is unlike any in training, and no analogy reaches it"
 KEPT_BY_WARNING = 0.5  # of the confidence. Dev has too few faulty queries to measure it on.
-LONG_SHARE = 0.9  # of the longest answer in training
-SURE_DRAFT = 0.9  # its probability; answers that training had are far surer than those cut short
+LONG_SHARE = 0.5  # of the longest answer in training
+SURE_DRAFT = 0.95  # its probability; a right one is usually far surer than one that was cut short
 SUREST = 1e-6
 DECIMALS = 4
 
@@ -82,18 +82,20 @@ class Working:
 
 
 def draft(parsed: Sequence[ParsedQuery], bootstrap: BootstrapModel) -> list[Working]:
-    drafts = solve(bootstrap, [each.episode for each in parsed])
-    return [Working(each, own, Answer(own, is_draft=True)) for each, own in zip(parsed, drafts, strict=True)]
+    drafts = solutions(bootstrap, [each.episode for each in parsed])
+    return [
+        Working(each, tokens, Answer(tokens, is_draft=True), chance)
+        for each, (tokens, chance) in zip(parsed, drafts, strict=True)
+    ]
 
 
 def judge_drafts(work: Sequence[Working], bootstrap: BootstrapModel) -> None:
-    episodes = [each.parsed.episode for each in work]
-    chances = _chances(bootstrap, episodes, [each.draft for each in work])
-    for each, chance, is_familiar in zip(work, chances, are_familiar(bootstrap, episodes), strict=True):
-        each.chance, each.is_familiar = chance, is_familiar
+    familiar = are_familiar(bootstrap, [each.parsed.episode for each in work])
+    for each, is_familiar in zip(work, familiar, strict=True):
+        each.is_familiar = is_familiar
         if longest := bootstrap.config.longest_answer:
             length = len(as_text(each.draft, bootstrap.config.max_run))
-            each.is_long = length > longest or (length >= LONG_SHARE * longest and chance < SURE_DRAFT)
+            each.is_long = length >= LONG_SHARE * longest and each.chance < SURE_DRAFT
 
 
 def ground(

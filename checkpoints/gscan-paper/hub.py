@@ -19,10 +19,10 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 from safetensors import safe_open
-from transformers.utils import CONFIG_NAME, cached_file
 
 from .records import DemoGenError, InputError, located, writing
 
+CONFIG_NAME = "config.json"
 KINDS = {
     "demogen": "bundle",
     "demogen-generator": "generator",
@@ -110,21 +110,20 @@ class SavedFiles:
             return path if path.is_file() else None
         if path.exists() or path.is_absolute() or self.source.startswith("."):
             raise InputError("no such folder")
-        found = cached_file(
-            self.source,
-            name,
-            subfolder=self._subfolder,
-            _raise_exceptions_for_missing_entries=False,
-            **self._hub,
-        )
+        found = self._fetch(name, _raise_exceptions_for_missing_entries=False)
         return None if found is None else Path(found)
+
+    def _fetch(self, name: str, **options: Any) -> str | None:
+        from transformers.utils import cached_file  # slow to import, and data commands need none of it
+
+        return cached_file(self.source, name, subfolder=self._subfolder, **self._hub, **options)
 
     def require(self, name: str) -> Path:
         if (path := self.find(name)) is not None:
             return path
         if not Path(self.source).is_dir():
             try:  # `find` takes a refusal for a missing file
-                cached_file(self.source, name, subfolder=self._subfolder, **self._hub)
+                self._fetch(name)
             except OSError as error:
                 if (answer := _hub_answer(error)) is not None and answer.response.status_code != 404:
                     raise

@@ -278,6 +278,29 @@ class PointerDecoder(nn.Module):
         ]
         return torch.cat([symbols[..., :FIRST_ID], *runs], -1)
 
+    def likeliest(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache) -> tuple[Tensor, Tensor]:
+        """The log-probability (B,) of the best next token, and that token.
+
+        A run is no likelier than its symbol, so few symbols need their lengths worked out.
+        """
+        step = self._read(prefix, memory, cache)
+        symbols = self._point(step, memory)[:, -1]
+        if self.max_run == 1:
+            return symbols.max(-1)
+        best, tokens = symbols[:, END], torch.full_like(prefix[:, 0], END)
+        keys_and_values = self.length_block.attention.project(memory.last_hidden_state)
+        ranked, order = symbols[:, FIRST_ID:].sort(dim=-1, descending=True, stable=True)
+        for of_symbol, symbol in zip(ranked.T, order.T, strict=True):
+            if (of_symbol <= best).all():
+                break
+            lengths = self.length_block(step, keys_and_values, memory, FIRST_ID + symbol[:, None])
+            of_length, repeats = lengths[:, -1].max(-1)
+            tokens = torch.where(
+                of_symbol + of_length > best, FIRST_ID + symbol * self.max_run + repeats, tokens
+            )
+            best = best.maximum(of_symbol + of_length)
+        return best, tokens
+
     def log_probs(self, prefix: Tensor, memory: Memory, tokens: Tensor) -> Tensor:
         """The log-probability (B, T) of `tokens` alone, which needs the lengths of one symbol, not all."""
         step = self._read(prefix, memory, None)
@@ -495,6 +518,13 @@ class SquareDecoder(PointerDecoder):
         tokens = torch.arange(FIRST_ID + (self.symbols - FIRST_ID) * self.max_run, device=prefix.device)
         tokens = _renumbered(tokens.expand(len(prefix), -1), memory.symbols, self.max_run)
         return own.gather(2, tokens[:, None].expand(-1, own.shape[1], -1))
+
+    def likeliest(self, prefix: Tensor, memory: Memory, cache: EncoderDecoderCache) -> tuple[Tensor, Tensor]:
+        best, own = super().likeliest(_renumbered(prefix, memory.symbols, self.max_run), memory, cache)
+        # Each of the episode's numbers goes back to the first symbol that has it.
+        numbers = torch.arange(int(memory.symbols.max()) + 1, device=prefix.device)
+        symbols = (memory.symbols[:, None] == numbers[:, None]).byte().argmax(-1)
+        return best, _renumbered(own[:, None], symbols, self.max_run)[:, 0]
 
     def log_probs(self, prefix: Tensor, memory: Memory, tokens: Tensor) -> Tensor:
         prefix, tokens = (_renumbered(one, memory.symbols, self.max_run) for one in (prefix, tokens))

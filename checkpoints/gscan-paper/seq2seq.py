@@ -37,6 +37,7 @@ from .model_card import CARD, card_text, is_users_card
 from .records import InputError
 
 _PUSH_OPTIONS = ("commit_description", "commit_message", "create_pr", "private", "revision", "token")
+KEPT_SHARE = 0.85  # of a batch. Dropping its finished rows copies the cache, so it waits for several.
 
 
 def _is_later_rank() -> bool:
@@ -338,6 +339,37 @@ class Seq2SeqModel(DemoGenPreTrainedModel, GenerationMixin):
         else:
             chosen = self.decoder(prefix, memory).log_softmax(-1).gather(-1, tokens[..., None])[..., 0]
         return chosen.masked_fill(labels == IGNORED_LABEL, 0)
+
+    @torch.no_grad()
+    def decode_greedily(self, memory: Memory, max_tokens: int | None = None) -> tuple[Tensor, Tensor]:
+        """Tokens (B, T) as `decode` gives them, and the log-probability (B,) of each row's."""
+        prefixes = torch.full((len(memory.mask), 1), START, device=memory.mask.device)
+        outputs = prefixes.new_full((len(prefixes), max_tokens or self.config.max_output_tokens), PAD)
+        totals = torch.zeros(len(prefixes), device=prefixes.device)
+        rows, cache = torch.arange(len(prefixes), device=prefixes.device), _new_cache()
+        goes_on = torch.ones_like(rows, dtype=torch.bool)
+        for step in range(outputs.shape[1]):
+            if shortcut := getattr(self.decoder, "likeliest", None):
+                log_probs, tokens = shortcut(prefixes, memory, cache)
+            else:
+                log_probs, tokens = (
+                    self.decoder(prefixes, memory, cache)[:, -1].float().log_softmax(-1).max(-1)
+                )
+            outputs[rows, step] = tokens * goes_on
+            totals[rows] += log_probs * goes_on
+            goes_on &= tokens != END
+            prefixes = torch.cat([prefixes, tokens[:, None]], 1)
+            if not len(kept := goes_on.nonzero()[:, 0]):
+                return outputs[:, : step + 1], totals
+            if len(kept) <= KEPT_SHARE * len(rows):
+                memory, prefixes, rows, goes_on = (
+                    memory.select(kept),
+                    prefixes[kept],
+                    rows[kept],
+                    goes_on[kept],
+                )
+                cache.reorder_cache(kept)
+        return outputs, totals
 
     @torch.no_grad()
     def decode(

@@ -162,12 +162,14 @@ def _by_manner(bootstrap: BootstrapModel, query: Episode) -> list[Square]:
     An odd wording blurs the query's own manner, so where no sum is close, a looser one will do.
     """
     manners = _manners(bootstrap, [query, *query.supports])
-    changes, found = manners[1:] - manners[0], {}
+    changes = manners[1:] - manners[0]
     others = np.flatnonzero(np.linalg.norm(changes, axis=-1) > SAME)
-    for first, second in combinations(others.tolist(), 2):
-        misses = np.linalg.norm(changes[first] + changes[second] - changes[others], axis=-1)
-        if (far := int(others[misses.argmin()])) not in (first, second):
-            found[first, second, far] = misses.min()
+    if len(others) < 3:
+        return []
+    firsts, seconds = (others[side] for side in np.triu_indices(len(others), 1))
+    misses = np.linalg.norm((changes[firsts] + changes[seconds])[:, None] - changes[others], axis=-1)
+    best = zip(firsts.tolist(), seconds.tolist(), others[misses.argmin(1)].tolist(), strict=True)
+    found = {one: miss for one, miss in zip(best, misses.min(1), strict=True) if one[2] not in one[:2]}
     close = [square for square, miss in found.items() if miss < SAME]
     return close or [square for square, miss in found.items() if miss < 2 * SAME]
 

@@ -90,6 +90,8 @@ class BootstrapSettings(LayerSettings):
     """Fast model: infer how actions move the agent, and see the scene from where they have led."""
     reader_size: int = bounded(16, 1)
     """Reader: the width of an entity's state."""
+    splits_patches: bool = False
+    """Reader: see a picture's patch as a colour and an outline, each by itself."""
     latents: int = bounded(32, 1)
     """Perceiver: the number of latents."""
     factored_runs: bool = False
@@ -234,8 +236,9 @@ class Seq2SeqConfig(VersionedConfig):
         self.stamp_format()
 
     def stamp_format(self) -> None:
-        of_frames = any(getattr(self, name, None) for name in ("headings", "max_total", "sees_far"))
-        if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts or of_frames:
+        of_readers = ("headings", "max_total", "sees_far", "splits_patches")
+        is_new_reader = any(getattr(self, name, None) for name in of_readers)
+        if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts or is_new_reader:
             self.format_version = self.newest_format
 
     @property
@@ -301,7 +304,8 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
         heading_column, headings: The agent's attribute that sets it instead, and the heading for each index.
         max_total: Larger running totals of an action are shown as this, since training had too few.
         sees_far: Whether training practised for a referent beyond its grid.
-        longest_answer: Its actions, in training. A draft near that length is put to the vote.
+        saw_nested_clauses: Whether the reader also trained on demonstrations of a clause inside a clause.
+        longest_answer: Its actions, in training. An unsure draft of half that length is put to the vote.
         known_manners: The reader's centre for each manner that training had.
         referring_words: The ids of the words without which the reader often picks another entity.
     """
@@ -314,6 +318,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     headings: list[int] | None = None
     max_total: int | None = None
     sees_far: bool = False
+    saw_nested_clauses: bool = False
     longest_answer: int | None = None
     known_manners: list[list[float]] | None = None
     referring_words: list[int] | None = None

@@ -50,7 +50,7 @@ from .supports import (
 )
 from .teaching import Example, Lesson, Usage, learn_rules, read_example
 
-QUERIES_AT_ONCE = 128
+QUERIES_AT_ONCE = 1024
 QUERY_FIELDS = ("id", "instruction", "state", "image")
 _RETRIEVAL = "retrieval"  # the subfolder of a retriever
 # Fields of a config that change no answer, and those that `fingerprint` reads from the parts themselves.

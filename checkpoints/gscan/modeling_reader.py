@@ -37,6 +37,7 @@ HEADS = 4
 STEPS = 6  # pair features: one cell less, the same or one more, in rows and in columns
 QUIET = 2.0  # taken off every attention logit, so that an entity starts by hearing few others
 RELUCTANCE = 1.0  # taken off every gate, so that it starts by remembering
+CHANNELS = 3
 PATCH_FEATURES = 24
 PATCH_MEASURES = 2
 CLOSING_STEPS = 2  # after the first word, for what can be settled only once all words are read
@@ -105,9 +106,60 @@ class PatchMatch(nn.Module):
 
     def forward(self, words: Tensor, entities: Tensor) -> tuple[Tensor, list[Tensor]]:
         features, measures = self.features(self.patch(entities)).split([PATCH_FEATURES, PATCH_MEASURES], -1)
-        excess = 2 * (measures[:, None] - measures[:, :, None])
-        pairs = torch.cat([excess - 1, -excess - 1], -1).sigmoid()
-        return 2 * self.lexicon(words)[:, :, None] * features.tanh()[:, None], list(pairs.unbind(-1))
+        return 2 * self.lexicon(words)[:, :, None] * features.tanh()[:, None], _compared(measures)
+
+
+def colour_and_outline(patches: Tensor) -> tuple[Tensor, Tensor]:
+    """Patches (..., pixels * CHANNELS) as their strongest pixel (..., CHANNELS), and each pixel's strength
+    (..., pixels) beside that one. Painting a thing in another colour changes only the first.
+    """
+    ink = patches.unflatten(-1, (-1, CHANNELS)) / 255
+    strengths = ink.square().sum(-1).sqrt()
+    most, place = strengths.max(-1, keepdim=True)
+    return ink.take_along_dim(place[..., None], -2)[..., 0, :], strengths / most.clamp(min=1e-6)
+
+
+class SplitPatches(nn.Module):
+    """Embeds a patch's colour and its outline apart, so that no pair of the two is learned as a whole."""
+
+    def __init__(self, config: BootstrapConfig, width: int) -> None:
+        super().__init__()
+        self.values, inner = config.patch_values, config.hidden_size
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(size, inner), nn.GELU(), nn.Linear(inner, width))
+            for size in (CHANNELS, self.values // CHANNELS)
+        )
+
+    def apart(self, entities: Tensor) -> Tensor:
+        """(..., columns) to (..., 2, width)."""
+        parts = colour_and_outline(entities[..., -self.values :].to(next(self.parameters()).dtype))
+        return torch.stack([block(2 * part) for block, part in zip(self.blocks, parts, strict=True)], -2)
+
+    def forward(self, entities: Tensor) -> Tensor:
+        return self.apart(entities).sum(-2)
+
+
+class SplitPatchMatch(nn.Module):
+    """Like `ValueMatch`, it shows only whether a word fits a patch's colour or outline, and never which."""
+
+    word_features, pair_features = 4, 2 * PATCH_MEASURES
+
+    def __init__(self, config: BootstrapConfig) -> None:
+        super().__init__()
+        self.patch = SplitPatches(config, PATCH_FEATURES + PATCH_MEASURES)
+        self.lexicon = word_table(config, 2 * PATCH_FEATURES, ZeroEmbedding)
+
+    def forward(self, words: Tensor, entities: Tensor) -> tuple[Tensor, list[Tensor]]:
+        features, measures = self.patch.apart(entities).split([PATCH_FEATURES, PATCH_MEASURES], -1)
+        meanings = self.lexicon(words).unflatten(-1, (2, -1))
+        fit = torch.einsum("btpf,bnpf->btnp", meanings, features.tanh())
+        return torch.cat([fit - 2, -fit - 2], -1).sigmoid(), _compared(measures[:, :, 1])
+
+
+def _compared(measures: Tensor) -> list[Tensor]:
+    """For each of `measures` (B, N, M), whether another entity has clearly more, and whether clearly less."""
+    excess = 2 * (measures[:, None] - measures[:, :, None])
+    return list(torch.cat([excess - 1, -excess - 1], -1).sigmoid().unbind(-1))
 
 
 class ReaderStep(Layer):
@@ -134,7 +186,8 @@ class Reader(nn.Module):
         super().__init__()
         self.width = width = config.reader_size
         self.cell = config.columns("row") + config.columns("column")
-        self.match = PatchMatch(config) if config.patch_values else ValueMatch(config)
+        of_patches = SplitPatchMatch if config.splits_patches else PatchMatch
+        self.match = of_patches(config) if config.patch_values else ValueMatch(config)
         features = STEPS + self.match.pair_features + 2  # the last two are "itself" and "anyone"
         self.word_input = word_table(config, 2 * width, ZeroEmbedding)
         self.relation_lexicon = word_table(config, HEADS * features, ZeroEmbedding)
@@ -256,7 +309,8 @@ class ReadingEncoder(Encoder):
         self.cell = config.columns("row") + config.columns("column")
         self.reader, self.manner, self.frame = Reader(config), MannerEncoder(config), Frame(config)
         self.role = nn.Embedding(3, width)
-        self.described, self.looks = config.described_columns, looks_embedding(config)
+        self.described, splits = config.described_columns, config.patch_values and config.splits_patches
+        self.looks = SplitPatches(config, width) if splits else looks_embedding(config)
 
     def forward(
         self,
@@ -279,7 +333,7 @@ class ReadingEncoder(Encoder):
         manner, loss = parts.sum(1), None
         if training_labels is not None:
             # Several entities may share that cell. With none there, any will do, and the loss is zero.
-            reached = self._reached(training_labels, agent, entities) & present
+            reached = self.reached(training_labels, agent, entities) & present
             allowed = logits.masked_fill(~reached & reached.any(1, keepdim=True), MASKED)
             loss = logits.logsumexp(1) - allowed.logsumexp(1)
             loss = loss + MANNER_PRICE * manner.square().sum(1) + PHRASE_PRICE * parts.norm(dim=2).sum(1)
@@ -298,7 +352,7 @@ class ReadingEncoder(Encoder):
             loss=loss,
         )
 
-    def _reached(self, labels: Tensor, agent: Tensor, entities: Tensor) -> Tensor:
+    def reached(self, labels: Tensor, agent: Tensor, entities: Tensor) -> Tensor:
         """(B, N): whether the actions end on each entity."""
         runs, heading = describe_runs(labels.clamp(min=PAD), self.max_run), self.frame.first_heading(agent)
         rows, columns, _ = dead_reckon(self.frame.motions[runs.symbol], runs.length, heading)

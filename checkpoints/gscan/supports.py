@@ -48,17 +48,30 @@ def as_target(tokens: Sequence[int], max_run: int) -> np.ndarray:
     return np.array(to_run_tokens(from_run_tokens(tokens, max_run), max_run), dtype=np.int32)
 
 
-@torch.no_grad()
-def solve(model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None) -> list[list[int]]:
-    """Each episode's greedy answer. It lacks the end token only if decoding gave up."""
-    answers, size = [], rows_at_once(episodes, batch_limit(model, EPISODES_AT_ONCE))
+class Solution(NamedTuple):
+    tokens: list[int]  # without the end token only if decoding gave up
+    chance: float  # the model's probability for them, or 0 if it gave up
+
+
+@torch.inference_mode()
+def solutions(
+    model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None
+) -> list[Solution]:
+    """Each episode's greedy answer."""
+    found, size = [], rows_at_once(episodes, batch_limit(model, EPISODES_AT_ONCE))
     for start in range(0, len(episodes), size):
         memory = model.encoder(**collate(episodes[start : start + size], model.device))
-        answers += [
-            row[: row.index(END) + 1] if END in row else row
-            for row in model.decode(memory, max_tokens=max_tokens).tolist()
+        tokens, log_probs = model.decode_greedily(memory, max_tokens)
+        found += [
+            Solution(row[: row.index(END) + 1], min(1.0, chance)) if END in row else Solution(row, 0.0)
+            for row, chance in zip(tokens.tolist(), log_probs.exp().tolist(), strict=True)
         ]
-    return answers
+    return found
+
+
+def solve(model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None) -> list[list[int]]:
+    """The tokens of `solutions`."""
+    return [solution.tokens for solution in solutions(model, episodes, max_tokens)]
 
 
 def continued(model: Seq2SeqModel, episode: Episode, start: np.ndarray) -> list[int]:
