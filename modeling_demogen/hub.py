@@ -127,6 +127,8 @@ class SavedFiles:
             except OSError as error:
                 if (answer := _hub_answer(error)) is not None and answer.response.status_code != 404:
                     raise
+        if (inner := Path(self.source, "model")).joinpath(name).is_file():
+            raise InputError(f"{name} is missing; a run keeps its bundle in {inner}")
         raise InputError(f"{name} is missing")
 
     def read(self, name: str) -> dict[str, Any]:

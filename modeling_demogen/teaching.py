@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .answering import UNLIKE_TRAINING
+from .answering import ILL_FORMED, UNLIKE_TRAINING
 from .candidates import surprises
 from .hub import SavedFiles
 from .records import MAX_ACTIONS, InputError, Record, clean_instruction, fold, located
@@ -440,7 +440,7 @@ def _sound(answers: Mapping[str, Record]) -> dict[str, Actions]:
     """Those that end, and have no warning but those about the state that all have."""
     warnings = {words: set(record.get("warnings", ())) for words, record in answers.items()}
     shared = set.intersection(*warnings.values()) if len(warnings) > 1 else set()
-    shared.discard(UNLIKE_TRAINING)
+    shared -= {UNLIKE_TRAINING, ILL_FORMED}
     return {
         words: tuple(record["actions"])
         for words, record in answers.items()

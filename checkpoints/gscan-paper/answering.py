@@ -21,6 +21,7 @@ from .squares import are_familiar, is_well_formed, words_of
 from .supports import Answer, Support, as_target, compose, continued, fit_context, probabilities, solutions
 
 UNLIKE_TRAINING = "the instruction is unlike any in training, and no analogy reaches it"
+ILL_FORMED = "the instruction is worded unlike any in training, so its analogy is a guess"
 KEPT_BY_WARNING = 0.5  # of the confidence. Dev has too few faulty queries to measure it on.
 LONG_SHARE = 0.5  # of the longest answer in training
 SURE_DRAFT = 0.95  # its probability; a right one is usually far surer than one that was cut short
@@ -186,7 +187,7 @@ def doubts_of(
     with suppress(InputError):  # a taught phrase can be judged in its place only if training had its words
         wordings += [tuple(processor.encode_words(parsed.instruction).tolist())] * bool(parsed.rules)
     if work.is_unreached or not all(is_well_formed(words, bootstrap) for words in wordings):
-        warnings.append(UNLIKE_TRAINING)
+        warnings.append(UNLIKE_TRAINING if work.analogy is None else ILL_FORMED)
     slope, offset = calibration.get(work.source, (1.0, 0.0))
     calibrated = (1 + math.tanh((slope * work.log_odds + offset) / 2)) / 2
     return {

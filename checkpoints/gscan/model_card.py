@@ -92,7 +92,8 @@ Exact match on {{ plain(results.data.name) }}, from one training seed.
 - Priors beyond the paper's method: {{ listed(results.priors) }}
 {% if results.rules %}- The prior of the taught rules: {{ plain(priors_of(results.rules)) }}
 {% endif %}{% else -%}
-None are recorded for these weights and settings. `demogen evaluate {{ source }} --data DIR` measures them.
+None are recorded for these weights and settings. `demogen evaluate {{ source }} --data DIR` measures them,
+and with `--record` writes them here.
 {% if oracle %}
 **This bundle was trained on an oracle's supports,** which use the world's rules.
 {% endif %}{% endif %}{% endif %}

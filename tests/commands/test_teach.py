@@ -52,6 +52,12 @@ def bundle(loaded):
     return copy.deepcopy(loaded)
 
 
+def test_the_command_says_that_the_scores_are_dropped(capsys, tmp_path):
+    (tmp_path / "e.jsonl").write_text(lines([HOP]))
+    options = ["--examples", tmp_path / "e.jsonl", "--out", tmp_path / "new"]
+    assert "its card has no scores" in demogen(capsys, "teach", TRAINED_BUNDLE, *options)[2]
+
+
 def test_the_command_writes_a_bundle_that_knows_the_words_and_answers_the_rest_alike(
     capsys, tmp_path, loaded
 ):

@@ -74,3 +74,21 @@ def test_a_card_of_the_users_own_is_kept_and_pushed(hub, demogen, bundle, saved)
     bundle.save_pretrained(saved)
     demogen("push", saved, "me/bundle")
     assert hub.files("me/bundle")["README.md"] == b"My notes"
+
+
+def test_evaluate_records_its_scores_only_when_asked(demogen, saved, data):
+    options = ["--data", data.folder, "--splits", "test_h", "--limit", 2]
+    demogen("evaluate", saved, *options)
+    assert ModelCard.load(saved / "README.md").data.eval_results is None
+    demogen("evaluate", saved, *options, "--record")
+    assert [one.dataset_split for one in ModelCard.load(saved / "README.md").data.eval_results] == ["test_h"]
+
+
+def test_scores_are_not_recorded_in_a_downloaded_copy(hub, demogen, data):
+    assert "a local folder" in demogen("evaluate", "me/bundle", "--data", data.folder, "--record", fails=True)
+
+
+def test_a_runs_folder_is_told_from_its_bundle(bundle, tmp_path):
+    bundle.save_pretrained(tmp_path / "run" / "model")
+    with pytest.raises(InputError, match=r"a run keeps its bundle in .*run.model"):
+        DemoGenModel.from_pretrained(tmp_path / "run")

@@ -63,6 +63,15 @@ def test_an_unfamiliar_query_with_no_square_keeps_its_draft_and_says_so(bundle):
     assert "no analogy reaches it" in answer["warnings"][0]
 
 
+def test_an_ill_formed_query_with_a_square_is_not_said_to_have_none(bundle, monkeypatch):
+    supports = [{"instruction": text, "actions": meaning(text)} for text in ("hop", "hop twice", "tap")]
+    monkeypatch.setattr("modeling_demogen.answering.is_well_formed", lambda *_: False)
+    (answer,) = bundle.answer([{"instruction": "tap twice"}], [supports])
+    (warning,) = answer["warnings"]
+    assert answer["analogy"]
+    assert "its analogy is a guess" in warning
+
+
 def test_a_word_that_training_had_once_is_shown_with_trainings_answer(bundle):
     supports = bundle.predict({"instruction": "tap twice"})["supports"]
     assert [support["actions"] for support in supports if support["instruction"] == "tap"] == [["TAP"]]

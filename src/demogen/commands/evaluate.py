@@ -12,7 +12,7 @@ from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.datasets_scripts.storage import open_dataset
 from demogen.evaluation import scoring
 from demogen.evaluation.results import results_table
-from demogen.loading import load_bundle
+from demogen.loading import attach_results, load_bundle, locate_bundle
 from modeling_demogen import InputError
 
 
@@ -29,6 +29,7 @@ def evaluate(
     by: str | None = None,
     strict: bool = False,
     list_supports: bool = False,
+    record: bool = False,
 ) -> None:
     """Score a bundle's exact match on each split.
 
@@ -45,7 +46,10 @@ def evaluate(
         by: Also score each value of this column apart.
         strict: Count an answer with a warning as wrong.
         list_supports: Find and keep supports even for familiar queries, whose answers do not need them.
+        record: Put the scores in the bundle and on its card, in place of any that are there.
     """
+    if record and not Path(model).is_dir():
+        raise InputError(f"{model}: --record writes to the bundle, which must be a local folder")
     dataset = open_dataset(data)
     results = scoring.evaluate(
         load_bundle(model), dataset, limit, seed, splits, out, allow_unknown_words, by, strict, list_supports
@@ -54,6 +58,8 @@ def evaluate(
         if out is not None:
             _keep(results, out / "results.json")
         print(json_module.dumps(results, indent=2, ensure_ascii=False) if json else results_table(results))
+        if record:
+            attach_results(locate_bundle(model), results)
 
 
 def _keep(results: dict[str, Any], path: Path) -> None:

@@ -38,12 +38,17 @@ def teach(
     if not (read := _read_examples(examples, layout)):
         raise InputError(f"{examples}: there are no examples")
     bundle = load_bundle(model)
+    was_scored = hasattr(bundle.config, "results")
     lessons = bundle.teach(read, phrase)
     with atomic(out.resolve()) as scratch:
         bundle.save_pretrained(scratch)
     print(*lessons, sep="\n")
     if not bundle.usage.followers:
         say("note: this bundle keeps no record of its training, which would help to choose among rules")
+    if was_scored and not hasattr(bundle.config, "results"):
+        say(
+            "note: its card has no scores, since its rules changed; `demogen evaluate --record` adds new ones"
+        )
     say(f"The new bundle is in {out}.")
 
 
