@@ -278,7 +278,7 @@ def compared(name: str) -> Row:
     """Scores with the seeds' examples pooled."""
     runs = several(f"compared/{name}/*")
     if not runs:
-        raise FileNotFoundError(name)
+        return [f"`{name}`", *["not run"] * (len(COMPARED_SPLITS) + 1), *papers("gscan", name, ["test_h"])]
     pooled = (
         {count: sum(run["splits"][split][count] for run in runs) for count in ("correct", "examples")}
         for split in COMPARED_SPLITS
