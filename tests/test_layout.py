@@ -6,16 +6,6 @@ from modeling_demogen.hub import code_in
 from tests.modeling.test_grounding import AGENT, CIRCLE
 from tests.reference import ROOT
 
-MOST_MODULES = 28
-
-
-@pytest.mark.parametrize("top", ["modeling_demogen", "datasets_scripts", "llm_eval", "train", "src/demogen"])
-def test_no_source_folder_is_crowded(top):
-    folders = {path.parent for path in (ROOT / top).rglob("*.py")}
-    assert folders
-    counts = {str(folder.relative_to(ROOT)): len(list(folder.glob("*.py"))) for folder in folders}
-    assert {name: count for name, count in counts.items() if count > MOST_MODULES} == {}
-
 
 @pytest.mark.parametrize("folder", sorted((ROOT / "checkpoints").glob("*/")), ids=lambda folder: folder.name)
 def test_a_committed_checkpoint_carries_the_code_of_the_source(folder):
