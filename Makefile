@@ -4,10 +4,8 @@ INSTALLED := .venv/installed
 # `make run` needs none of the extras.
 RUNNABLE := $(if $(wildcard $(INSTALLED)),$(INSTALLED),.venv/runnable)
 IS_SUPPORTED := import sys; sys.exit(sys.version_info < (3, 11))
-SAVE_AGAIN := import sys; from modeling_demogen import DemoGenModel; \
-	DemoGenModel.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[1])
 
-.PHONY: run test lint install checkpoints
+.PHONY: run test lint install
 
 run: $(RUNNABLE)
 	$(BIN)/demogen run $(ARGS)
@@ -23,12 +21,6 @@ lint: $(INSTALLED)
 	ln -s $(abspath $(wildcard src/demogen/*) train llm_eval datasets_scripts) build/lint/demogen/
 	MYPYPATH=build/lint $(BIN)/mypy -p demogen -p modeling_demogen
 	PYTHONPATH=build/lint:. $(BIN)/lint-imports
-
-# A saved model carries a copy of modeling_demogen. Saving it over itself refreshes that, and its card.
-checkpoints: $(INSTALLED)
-	for folder in checkpoints/*/; do \
-		$(BIN)/python -c '$(SAVE_AGAIN)' $$folder || exit 1; \
-	done
 
 install: $(INSTALLED)
 

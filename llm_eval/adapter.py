@@ -18,10 +18,12 @@ from demogen.llm_eval.examples import Answers
 from demogen.llm_eval.language_model import ADAPTER_CONFIG, LanguageModel, fetch, open_language_model
 from demogen.llm_eval.licence import LICENCE_FILES, Licence, licence_files
 from demogen.llm_eval.settings import PromptSettings
+from modeling_demogen.checksum import add_checksum, verify_checksum
 from modeling_demogen.configuration_demogen import check_settings
-from modeling_demogen.hub import Files, SavedFiles, add_checksum, first_line, verify_checksum
+from modeling_demogen.hub import SavedFiles, first_line
 from modeling_demogen.model_card import ANY_SOURCE, CARD
 from modeling_demogen.records import InputError, import_extra, writing
+from modeling_demogen.saving import Files
 
 FORMAT_VERSION = 2  # which added the prompt's layout, repeats and chat
 NOTES = "demogen_llm.json"

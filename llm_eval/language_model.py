@@ -16,7 +16,8 @@ from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.llm_eval.chat import Chat
 from demogen.llm_eval.licence import LICENCE_FILES, Licence
 from demogen.llm_eval.memory import weight_bytes
-from modeling_demogen.hub import CARD, SavedFiles, hub_reason, verify_checksum
+from modeling_demogen.checksum import verify_checksum
+from modeling_demogen.hub import CARD, SavedFiles, hub_reason
 from modeling_demogen.records import InputError, import_extra, located
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

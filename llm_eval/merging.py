@@ -8,7 +8,8 @@ from demogen.datasets_scripts.runtime.files import atomic
 from demogen.llm_eval.adapter import Adapter, write_notes
 from demogen.llm_eval.language_model import LanguageModel
 from demogen.llm_eval.memory import require_memory, weight_bytes
-from modeling_demogen.hub import CARD, add_checksum
+from modeling_demogen.checksum import add_checksum
+from modeling_demogen.hub import CARD
 from modeling_demogen.records import InputError
 
 

@@ -29,8 +29,10 @@ from .episodes import (
     unfold_loops,
     with_words_deleted,
 )
-from .hub import SavedFiles, files_in, upload
+from .hub import SavedFiles
+from .pushing import upload
 from .records import MAX_ACTIONS, InputError, Record, clean_instruction, located
+from .saving import files_in
 from .schema import PATCH_VALUES, PictureSchema, StateSchema
 
 

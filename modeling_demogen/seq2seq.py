@@ -14,10 +14,11 @@ from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, Pre
 from transformers import initialization as init
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
+from .checksum import verify_checksum
 from .configuration_demogen import GeneratorConfig, Seq2SeqConfig
 from .episodes import END, FIRST_ID, IGNORED_LABEL, PAD, SPECIAL_TOKENS, START
 from .frame import MAX_OFFSET
-from .hub import SavedFiles, files_in, replacing_model, upload, verify_checksum
+from .hub import SavedFiles
 from .layers import (
     CHOICES,
     OFFSETS,
@@ -34,7 +35,9 @@ from .layers import (
     values_of,
 )
 from .model_card import CARD, card_text, is_users_card
+from .pushing import upload
 from .records import InputError
+from .saving import files_in, replacing_model
 
 _PUSH_OPTIONS = ("commit_description", "commit_message", "create_pr", "private", "revision", "token")
 KEPT_SHARE = 0.85  # of a batch. Dropping its finished rows copies the cache, so it waits for several.

@@ -14,7 +14,7 @@ from safetensors.torch import save
 
 from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import processes
-from modeling_demogen.hub import add_checksum, verify_checksum
+from modeling_demogen.checksum import add_checksum, verify_checksum
 from modeling_demogen.records import InputError
 
 FORMAT_VERSION = 1

@@ -18,8 +18,8 @@ from demogen.datasets_scripts.runtime.digests import file_digest, rows_digest
 from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
 from demogen.datasets_scripts.storage.card import CARD, card_text
 from demogen.datasets_scripts.storage.hub import local_folder
-from modeling_demogen.hub import upload
 from modeling_demogen.model_card import ANY_SOURCE
+from modeling_demogen.pushing import upload
 from modeling_demogen.records import InputError, Record, located
 
 FORMAT_VERSION = 1

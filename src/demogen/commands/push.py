@@ -21,8 +21,10 @@ from modeling_demogen import (
     InContextModel,
     InputError,
 )
-from modeling_demogen.hub import Files, SavedFiles, files_in, upload
+from modeling_demogen.hub import SavedFiles
 from modeling_demogen.model_card import CARD, card_text, is_users_card
+from modeling_demogen.pushing import upload
+from modeling_demogen.saving import Files, files_in
 
 _STAGES = {stage.config_class.model_type: stage for stage in (GeneratorModel, BootstrapModel, InContextModel)}
 
