@@ -16,7 +16,7 @@ from demogen.datasets_scripts.storage.card import has_other_splits, is_from_orig
 from demogen.datasets_scripts.storage.states import short_hash, states_and_hashes
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, World, find_world, grid, origin, wording
 from demogen.datasets_scripts.worlds.gsrr.language import are_copies
-from modeling_demogen.records import InputError, Record
+from modeling_demogen.records import InputError, Record, fold
 
 _AGREEMENTS = {
     "actions_agree": "have other actions than the oracle's",
@@ -136,7 +136,7 @@ def _tally(dataset: StoredDataset, split: str, world: World | None, train: _Tall
             number += 1
             tally.lengths[len(row["actions"])] += 1
             # By the world's own words, since a training example is no less a leak for being reworded.
-            tally.queries.append(short_hash((wording(row), state_hash)))
+            tally.queries.append(short_hash((fold(wording(row)), state_hash)))
             if world is None:
                 continue
             if world.unseen_episodes and split in ("train", world.unseen_episodes):

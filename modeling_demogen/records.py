@@ -94,8 +94,8 @@ def fold(text: str) -> str:
 _fold_repeated = lru_cache(maxsize=1 << 14)(fold)
 
 
-def clean_instruction(instruction: object) -> str:
-    """Lower the case, even out the spacing and drop a final full stop."""
+def check_instruction(instruction: object) -> str:
+    """The instruction as it was written, if it is text within the limits."""
     if instruction is None:
         raise InputError("the instruction is missing")
     if not isinstance(instruction, str):
@@ -104,11 +104,17 @@ def clean_instruction(instruction: object) -> str:
         raise InputError(f"the instruction has {len(instruction)} characters; the limit is {MAX_CHARACTERS}")
     if "\0" in instruction:
         raise InputError(f"the instruction {reprlib.repr(instruction)} has a NUL character")
-    cleaned = _fold_repeated(instruction).rstrip(_FULL_STOPS + " ")
-    if not cleaned:
+    if not (words := len(instruction.split())):
         raise InputError(f"the instruction {reprlib.repr(instruction)} is empty")
-    if (words := cleaned.count(" ") + 1) > MAX_WORDS:
+    if words > MAX_WORDS:
         raise InputError(f"the instruction has {words} words; the limit is {MAX_WORDS}")
+    return str(instruction)
+
+
+def clean_instruction(instruction: object) -> str:
+    """For models with a closed vocabulary: lower the case, even out the spacing, drop a final full stop."""
+    if not (cleaned := _fold_repeated(check_instruction(instruction)).rstrip(_FULL_STOPS + " ")):
+        raise InputError(f"the instruction {reprlib.repr(instruction)} is empty")
     return cleaned
 
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from demogen.datasets_scripts.storage import shard_path, write_shard
 from demogen.datasets_scripts.storage.states import short_hash, states_and_hashes
 from demogen.datasets_scripts.worlds import wording
-from modeling_demogen.records import InputError
+from modeling_demogen.records import InputError, fold
 
 DEV_SHARE = 0.1
 MAX_DEV_EXAMPLES = 2000
@@ -67,9 +67,10 @@ def _queries(paths: list[Path]) -> Iterator[tuple[int, set[Hashable]]]:
         table = pq.read_table(path, use_threads=False)
         rows = table.drop_columns(["state"]).to_pylist()
         for row, (state, state_hash) in zip(rows, states_and_hashes(table), strict=True):
-            parts: set[Hashable] = {*row["instruction"].split(" "), *zip(row["actions"])}
+            actions = row["actions"].split() if isinstance(row["actions"], str) else row["actions"]
+            parts: set[Hashable] = {*fold(row["instruction"]).split(" "), *zip(actions)}
             parts.update(*(entity.items() for entity in state))
-            yield short_hash((wording(row), state_hash)), parts
+            yield short_hash((fold(wording(row)), state_hash)), parts
 
 
 def _move(folder: Path, paths: list[Path], moves: np.ndarray) -> None:

@@ -9,7 +9,8 @@ from typing import Literal
 
 from modeling_demogen.records import InputError, Record
 
-_PYTHON_LIST = re.compile(r"\s*\[\{?'.*\]\s*$", re.DOTALL)
+_PYTHON_LIST = re.compile(r"\s*\[(\{?'.*|[-\d\s]+\.\.\.[-\d\s]+)\]\s*$", re.DOTALL)
+_NUMPY_LIST = re.compile(r"\s*\[([-\d\s]+)\]\s*")
 _JSON_ARRAY = re.compile(r"\s*\[\s*[\[0-9]")
 
 
@@ -64,10 +65,27 @@ class QueryLayout:
 class Layout(QueryLayout):
     """How your own files spell an example."""
 
+    answers: Literal["text", "actions", "accepted"] | None = None
+    """Whether an answer is one text, a list of actions, or a list of texts of which any is right."""
     action_separator: str | None = None
-    """What divides actions given as one string. Left out, it is whichever of , ; | they use, else spaces."""
-    keep_action_case: bool = False
-    """Keep actions that differ only in letter case apart. Otherwise they take their commonest spelling."""
+    """Divide each answer at this, and store the list of actions. Left out, a text is stored as written."""
+
+
+class Cell(str):
+    """Text from a table, which has no other way to hold a list than to print it."""
+
+
+def listed(role: str, cell: object, is_certain: bool = False) -> object:
+    """The flat list that a table's cell prints, or with `is_certain` that any text does. Else the cell."""
+    if not isinstance(cell, str if is_certain else Cell) or not str(cell).lstrip().startswith("["):
+        return cell
+    refuse_python_list(role, text := str(cell))
+    if numbers := _NUMPY_LIST.fullmatch(text):
+        return numbers[1].split()
+    with suppress(ValueError, RecursionError):
+        if all(type(item) in (str, int) for item in json.loads(text)) or is_certain:
+            return json.loads(text)
+    return cell
 
 
 def refuse_python_list(role: str, cell: object) -> None:
@@ -75,6 +93,8 @@ def refuse_python_list(role: str, cell: object) -> None:
         raise InputError(
             f"{reprlib.repr(cell)} under {role} is a list as Python prints it, which is not JSON and may be "
             "cut short; save the data with `to_json` or `to_parquet` in place of `to_csv`"
+            + ", or give --answers text if it is the answer's own text"
+            * (role == "actions")
         )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from demogen.datasets_scripts.importing.action_lists import clean_actions
+from demogen.datasets_scripts.importing.answer_forms import split_at
 from demogen.datasets_scripts.importing.original_layout import PARAPHRASED_NAME, Source
 from demogen.datasets_scripts.importing.streams import Events, json_events, json_value, open_bytes, until
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, World, grid
@@ -170,7 +170,7 @@ class OriginalFiles:
         row: dict[str, Any] = {
             "instruction": _instruction(example, "command"),
             "state": [agent, *objects],
-            "actions": clean_actions(_member(example, "target_commands", str), ","),
+            "actions": split_at(_member(example, "target_commands", str), ","),
             "target": _cell(_member(situation, "target_object", dict), "position", size),
         }
         self._examples += 1

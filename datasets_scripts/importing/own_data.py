@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from demogen.datasets_scripts.importing.action_lists import Divider, Spellings, clean_actions, decode_list
+from demogen.datasets_scripts.importing.answer_forms import AnswerForm
 from demogen.datasets_scripts.importing.layout import Layout
 from demogen.datasets_scripts.importing.numerals import Numerals
 from demogen.datasets_scripts.importing.rows import is_unicode, read_records
@@ -19,8 +19,8 @@ from modeling_demogen.records import (
     InputError,
     Record,
     Value,
+    check_instruction,
     clean_entity,
-    clean_instruction,
     list_entities,
     located,
 )
@@ -32,6 +32,7 @@ _ROLES = ("instruction", "state", "actions")
 # Columns that mean something to DemoGen. A user's column of such a name is kept under another.
 _RESERVED = {
     *_ROLES,
+    "accepted",
     "target",
     "image",
     "supports",
@@ -49,8 +50,7 @@ class OwnFiles:
         self._files, self._layout = files, layout
         self._numerals = None if merge_numerals else Numerals()
         self._kinds: dict[str, set[str]] = defaultdict(set)  # of each attribute's values
-        self._divider, self._spellings = Divider(layout.action_separator), Spellings()
-        self._separator = " "
+        self.answers = AnswerForm(layout)
         self._used_columns = {"id", *map(layout.column, _ROLES)}
         self._extra_columns: set[str] = set()
         self._unused_columns: set[str] = set()
@@ -73,7 +73,8 @@ class OwnFiles:
                 ("instruction", pa.string()),
                 # Parquet cannot store a struct without fields.
                 ("state", pa.list_(pa.struct(types) if types else pa.null())),
-                ("actions", pa.list_(pa.string())),
+                ("actions", pa.list_(pa.string()) if self.answers.kind == "actions" else pa.string()),
+                *[("accepted", pa.list_(pa.string()))] * (self.answers.kind == "accepted"),
                 *((name, pa.string()) for name in extras.values()),
             ]
         )
@@ -98,11 +99,7 @@ class OwnFiles:
         mixed = [name for name, kinds in self._kinds.items() if "text" in kinds and len(kinds) > 1]
         if mixed := [name for name in mixed if name not in self.codes]:
             yield f"these attributes mix numbers and text: {', '.join(mixed)}; write a missing value as null"
-        if self._divider.has_strings and self._layout.action_separator is None:
-            mark = "spaces" if self._separator == " " else repr(self._separator)
-            yield f"actions were divided at {mark}; --action-separator changes that"
-        if twins := self._spellings.twins():
-            yield f"taken as one action each: {'; '.join(twins[:5])}; --keep-action-case keeps them apart"
+        yield from self.answers.notes
 
     def _extras(self) -> dict[str, str]:
         """Each kept column's name in the files, and in the data set."""
@@ -123,26 +120,18 @@ class OwnFiles:
                 raise InputError(f"{file}: the file has no examples")
 
     def _survey(self) -> None:
-        for place, record in self._records(*self._files):
-            with located(place):
-                self._note_state(record)
-                actions = self._actions(record)
-                if not isinstance(actions, str) or not actions.strip():
-                    clean_actions(actions, " ")  # so that faults are met in the order of their rows
-            self._divider.see(place, actions)
-            self._note_columns(record)
-        self._separator = self._divider.separator()
-        if not self._layout.keep_action_case:
-            for place, record in self._records(*self._files):
+        for split in self._files:
+            for place, record in self._records(split):
                 with located(place):
-                    self._spellings.see(clean_actions(self._actions(record), self._separator))
+                    self._note_state(record)
+                    is_evidence = split == "train" or "train" not in self._files
+                    self.answers.see(place, self._layout.cell(record, "actions"), is_evidence)
+                self._note_columns(record)
+        self.answers.settle()
 
     def _query(self, record: Record) -> tuple[str, list[object]]:
         query = self._layout.query(record)
-        return clean_instruction(query["instruction"]), list_entities(query["state"])
-
-    def _actions(self, record: Record) -> object:
-        return decode_list(self._layout.cell(record, "actions"), self._layout.action_separator)
+        return check_instruction(query["instruction"]), list_entities(query["state"])
 
     def _note_state(self, record: Record) -> None:
         for written in self._query(record)[1]:
@@ -165,15 +154,13 @@ class OwnFiles:
             with located(place):
                 instruction, written = self._query(record)
                 state = [clean_entity(entity, self.codes) for entity in written]
-                symbols = list(
-                    map(self._spellings.usual, clean_actions(self._actions(record), self._separator))
-                )
+                answer = self.answers.stored(self._layout.cell(record, "actions"))
             labels = {stored: _as_text(record.get(name)) for name, stored in extras.items()}
             labels["id"] = _as_text(record.get("id")) or f"{split}-{number}"
             texts = [
                 *labels.values(),
                 instruction,
-                *symbols,
+                json.dumps(answer, ensure_ascii=False),
                 *(f"{n}{v}" for each in state for n, v in each.items()),
             ]
             if not is_unicode("".join(map(str, texts))):
@@ -184,7 +171,7 @@ class OwnFiles:
                     {name: str(value) if name in textual else value for name, value in entity.items()}
                     for entity in state
                 ],
-                "actions": symbols,
+                **answer,
             }
 
 

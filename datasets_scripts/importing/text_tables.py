@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from demogen.datasets_scripts.importing.layout import QueryLayout
+from demogen.datasets_scripts.importing.layout import Cell, QueryLayout
 from demogen.datasets_scripts.importing.streams import MAX_LINE, without_repeats
 from modeling_demogen.records import InputError, Record, located
 
@@ -67,11 +67,13 @@ def _in_out(lines: Iterable[str], source: str, layout: QueryLayout) -> Iterator[
         place, match = f"{source}, row {number}", _IN_OUT.fullmatch(line)
         if not match or line.split().count("IN:") > 1 or line.split().count("OUT:") > 1:
             raise InputError(f"{place}: {reprlib.repr(line)} is not one `IN: ... OUT: ...`, as the first is")
-        # The format itself says that spaces divide the actions, so a comma among them is one.
-        actions = (match[2] or "").split() or None
-        if match[2] and getattr(layout, "action_separator", None):
-            actions = match[2]
-        yield place, {layout.column("instruction"): match[1], layout.column("actions"): actions}
+        yield (
+            place,
+            {
+                layout.column("instruction"): match[1].strip(),
+                layout.column("actions"): (match[2] or "").strip() or None,
+            },
+        )
 
 
 def _dialect(delimiter: str, layout: QueryLayout) -> dict[str, Any]:
@@ -207,4 +209,6 @@ def _named_cells(header: list[str], cells: list[str]) -> Record:
             "must name every column, and a cell that holds the delimiter must be in double quotes"
         )
     # A first column without a name is a data frame's index.
-    return without_repeats((name, cell) for name, cell in zip(header, cells, strict=False) if name.strip())
+    return without_repeats(
+        (name, Cell(cell.strip())) for name, cell in zip(header, cells, strict=False) if name.strip()
+    )

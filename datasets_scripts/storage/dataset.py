@@ -18,11 +18,13 @@ from demogen.datasets_scripts.runtime.digests import file_digest, rows_digest
 from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
 from demogen.datasets_scripts.storage.card import CARD, card_text
 from demogen.datasets_scripts.storage.hub import local_folder
+from demogen.datasets_scripts.worlds import origin
+from modeling_demogen.answers import divide
 from modeling_demogen.model_card import ANY_SOURCE
 from modeling_demogen.pushing import upload
 from modeling_demogen.records import InputError, Record, located
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in which `actions` may be text, and instructions keep their spelling
 MANIFEST = "demogen.json"
 SHARD_ROWS = 32_768
 FOUND = "found"  # the part of `about` that was learned from the rows, and was not asked for
@@ -47,7 +49,26 @@ class StoredDataset:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pq.read_schema(self._shards(next(iter(self.sizes)))[0]).remove_metadata()
+        """Of the rows as they are handed out, with `actions` a list even where the shards have text."""
+        stored = pq.read_schema(self._shards(next(iter(self.sizes)))[0]).remove_metadata()
+        return self._with_divided_answers(stored.empty_table()).schema
+
+    @cached_property
+    def separator(self) -> str:
+        """What joins a row's `actions` into the answer as the user would write it."""
+        if found := self._found_separator:
+            return found
+        if "actions" in self.schema.names:
+            for table in self.tables(
+                "train" if "train" in self.sizes else next(iter(self.sizes)), ["actions"]
+            ):
+                if any(" " in action for action in pc.list_flatten(table["actions"]).unique().to_pylist()):
+                    return ", "
+        return " "
+
+    @property
+    def _found_separator(self) -> str | None:
+        return {**origin(self.about).get(FOUND, {}), **self.about.get(FOUND, {})}.get("separator")
 
     def tables(self, split: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The split in file order, a few thousand rows at a time."""
@@ -162,7 +183,14 @@ class StoredDataset:
                         table = table.replace_schema_metadata()
                         if "image" in table.column_names and _names_pictures(table["image"]):
                             raise InputError(f"{path}: a data set must hold its pictures, not their paths")
-                        yield table if here is None else table.take(here - start)
+                        yield self._with_divided_answers(table if here is None else table.take(here - start))
+
+    def _with_divided_answers(self, table: pa.Table) -> pa.Table:
+        if (index := table.schema.get_field_index("actions")) < 0 or table["actions"].type != pa.string():
+            return table
+        separator = self._found_separator or " "
+        lists = [None if text is None else divide(text, separator) for text in table["actions"].to_pylist()]
+        return table.set_column(index, "actions", pa.array(lists, pa.list_(pa.field("element", pa.string()))))
 
 
 def _names_pictures(images: pa.ChunkedArray) -> bool:
@@ -224,6 +252,7 @@ def _is_sound(dataset: StoredDataset) -> bool:
         and len(set(shards)) == len(shards)
         and all(isinstance(text, str) for text in (dataset.name, dataset.world or "", dataset.content_hash))
         and isinstance(dataset.about.get(FOUND, {}), dict)
+        and isinstance(dataset._found_separator or "", str)
     )
 
 

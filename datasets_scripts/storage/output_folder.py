@@ -12,6 +12,7 @@ from demogen.datasets_scripts.storage.dataset import FOUND, MANIFEST, StoredData
 from modeling_demogen.records import InputError
 
 _STAGE = ".dataset.partial"
+_NOT_ASKED = (FOUND, "keep_action_case")  # format 1 recorded the second
 
 
 def make_once(
@@ -54,7 +55,7 @@ def make_once(
 def _require_same(existing: StoredDataset, about: dict[str, Any]) -> None:
     for setting in about | existing.about:
         there, asked = existing.about.get(setting), about.get(setting)
-        if there != asked and setting != FOUND:
+        if there != asked and setting not in _NOT_ASKED:
             difference = f"{setting} {there}, not {asked}"
             if isinstance(there, dict) or isinstance(asked, dict):
                 difference = f"other {setting}"

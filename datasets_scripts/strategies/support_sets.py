@@ -20,7 +20,7 @@ from demogen.datasets_scripts.storage import (
     write_shard,
 )
 from demogen.datasets_scripts.storage.card import CARD
-from demogen.datasets_scripts.storage.dataset import is_whole_shard
+from demogen.datasets_scripts.storage.dataset import FOUND, is_whole_shard
 from demogen.datasets_scripts.storage.sampling import encode_rows
 from demogen.datasets_scripts.strategies.generated import Generated, Unfiltered
 from demogen.datasets_scripts.strategies.registry import Resources, Strategy, find_strategy, find_supports
@@ -137,7 +137,8 @@ def write_support_set(
             if is_main:
                 shutil.rmtree(out / _WORK, ignore_errors=True)
                 name = f"{data.name}-{strategy_name}-supports"
-                finish_dataset(out, name=name, world=data.world, about=about, splits=list(chosen))
+                known = {FOUND: {"separator": data.separator}}
+                finish_dataset(out, name=name, world=data.world, about=about | known, splits=list(chosen))
         return open_dataset(out)
 
 

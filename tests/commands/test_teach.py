@@ -132,7 +132,7 @@ WARY = ["turn left", "turn right", "walk"]
         (" ".join(WARY), [], WARY[:2]),
         (" | ".join(WARY).upper(), [], WARY[:2]),
         ("turn left/turn right/walk", ["--action-separator", "/"], WARY[:2]),
-        (["Hop", "hop", "hop", "walk"], [], ["hop"] * 3),
+        (["hop", "hop", "hop", "Walk"], [], ["hop"] * 3),
         (["WALK", "walk"], ["--keep-action-case"], ["WALK"]),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Annotated
 import tyro
 
 from demogen.commands.predict import read_queries
-from demogen.datasets_scripts.importing.action_lists import read_actions
+from demogen.datasets_scripts.importing.answer_forms import read_actions
 from demogen.datasets_scripts.importing.layout import Layout
 from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import say
@@ -24,6 +24,7 @@ def teach(
     out: Path,
     phrase: str | None = None,
     layout: Annotated[Layout, tyro.conf.arg(name="")] = _DEFAULT_LAYOUT,
+    keep_action_case: bool = False,
 ) -> None:
     """Learn a rule for each new word or phrase, print it, and write a bundle that also knows it.
 
@@ -32,10 +33,11 @@ def teach(
         examples: Examples with their actions, one or more for each new phrase, in any format of predict.
         out: The new bundle's folder.
         phrase: The one phrase to teach. The default is each example's unknown words.
+        keep_action_case: Take an action that differs from a known one only in letter case for a new one.
     """
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is in the way of the new bundle; choose another --out")
-    if not (read := _read_examples(examples, layout)):
+    if not (read := _read_examples(examples, layout, keep_action_case)):
         raise InputError(f"{examples}: there are no examples")
     bundle = load_bundle(model)
     was_scored = hasattr(bundle.config, "results")
@@ -52,13 +54,13 @@ def teach(
     say(f"The new bundle is in {out}.")
 
 
-def _read_examples(path: Path, layout: Layout) -> list[Example]:
+def _read_examples(path: Path, layout: Layout, keep_action_case: bool) -> list[Example]:
     rows = list(read_queries(path, layout))
     examples = [
         read_example(place, row | {"actions": actions})
         for (place, row), actions in zip(rows, read_actions(rows, layout), strict=True)
     ]
-    return [example._replace(as_written=layout.keep_action_case) for example in examples]
+    return [example._replace(as_written=keep_action_case) for example in examples]
 
 
 def main(arguments: list[str]) -> None:
