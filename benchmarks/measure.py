@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,30 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 
 
+def current_commit() -> str:
+    """That of this checkout, with "+changes" if its code has been edited since."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True).stdout.strip()
+
+    installed = find_spec("modeling_demogen")
+    if installed and not Path(str(installed.origin)).resolve().is_relative_to(ROOT):
+        sys.exit(f"{sys.executable} runs {installed.origin}, which is not of this checkout; use {ROOT}/.venv")
+    edited = git("status", "--porcelain", "--", "*.py", ":!tests")
+    return git("rev-parse", "--short", "HEAD") + "+changes" * bool(edited)
+
+
+# Those that have done a part of the next result. The checkout may move on while a benchmark runs.
+_STARTED_AT = current_commit()
+_commits = [_STARTED_AT]
+
+
 def measure_command(*command: object) -> dict[str, float]:
     """Memory is that of the child and its workers together, with pages that they share counted once.
 
     A child's peak memory starts at its parent's, so keep the calling process small.
     """
+    _commits.append(current_commit())
     start, together, has_ended = time.perf_counter(), [0], threading.Event()
 
     def watch(process: psutil.Process) -> None:
@@ -44,7 +64,14 @@ def measure_command(*command: object) -> dict[str, float]:
 
 
 def measure(*arguments: object) -> dict[str, float]:
-    """Run `demogen ...`."""
+    """Run `demogen ...`. An `--out` that is resumed is also the work of the commits that began it."""
+    if "--out" in arguments:
+        out = Path(str(arguments[arguments.index("--out") + 1]))
+        note = out.with_name(f".{out.name}.commits")
+        earlier = note.read_text().split() if out.exists() and note.exists() else []
+        out.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(" ".join([*earlier, current_commit()]))
+        _commits.extend(earlier)
     return measure_command(sys.executable, "-m", "demogen", *arguments)
 
 
@@ -58,7 +85,6 @@ def sizes(folder: Path) -> dict[str, int]:
 
 def record(name: str, figures: dict[str, Any]) -> None:
     """Write results/NAME.json."""
-    commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True)
     cpus = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
     models = (line.partition(":")[2].strip() for line in cpus if line.startswith("model name"))
     arguments = [
@@ -66,11 +92,12 @@ def record(name: str, figures: dict[str, Any]) -> None:
     ]
     conditions = {
         "command": " ".join(["python", f"benchmarks/{Path(sys.argv[0]).name}", *arguments]),
-        "commit": commit.stdout.strip(),
+        "commit": " ".join(dict.fromkeys(_commits)),
         "hardware": f"{os.cpu_count()} cores of {next(models, platform.machine())}",
         "load_average": round(os.getloadavg()[1], 1),
     }
     path = ROOT / "results" / f"{name}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(conditions | figures, indent=1) + "\n", encoding="utf-8")
+    _commits[:] = [_STARTED_AT]
     print(f"wrote results/{name}.json", file=sys.stderr)

@@ -7,12 +7,9 @@ its figures are retrieval's alone and need no trained bootstrap.
 """
 
 import argparse
-import json
 import multiprocessing
 import os
-import platform
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,7 +20,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+from measure import read, record
+
 QUERIES_IN_SPLIT = 200
 COUNT = 16
 
@@ -75,22 +73,12 @@ def main() -> None:
     parser.add_argument("data")
     source = parser.parse_args().data
     os.environ["OMP_NUM_THREADS"] = "1"
-    commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True)
-    cpus = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
-    models = (line.partition(":")[2].strip() for line in cpus if line.startswith("model name"))
-    result: dict[str, Any] = {
-        "command": "python benchmarks/retrieval.py DATA",
-        "commit": commit.stdout.strip(),
-        "hardware": f"one thread of {next(models, platform.machine())}",
-        "data": json.loads(Path(source, "demogen.json").read_text())["about"],
-    }
+    result: dict[str, Any] = {"data": read(Path(source, "demogen.json"))["about"]}
     for method in ("covr", "gandr"):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             result[method] = pool.submit(measure, method, source).result()
         result[method]["load_average"] = round(os.getloadavg()[0], 1)
-    text = json.dumps(result | {"cores": os.cpu_count()}, indent=2) + "\n"
-    (ROOT / "results" / "retrieval.json").write_text(text)
-    print(text)
+    record("retrieval", result)
 
 
 if __name__ == "__main__":
