@@ -33,12 +33,6 @@ def scored(bundle, tmp_path):
     return data, tmp_path / "out"
 
 
-def as_release_01_stamped(out):
-    stamp = json.loads((out / STAMP).read_text())
-    stamp["settings"] = {n: stamp["settings"][n] for n in ("data", "model", "limit", "seed", "supports")}
-    (out / STAMP).write_text(json.dumps(stamp))
-
-
 def test_each_query_is_parsed_once_and_a_rerun_answers_none(bundle, tmp_path, monkeypatch):
     data, parsed, parse = write_data(tmp_path / "data", {"test": [SPINNING, RIGHT]}), [], bundle.parse
     monkeypatch.setattr(bundle, "parse", lambda query, *more: parsed.append(query) or parse(query, *more))
@@ -56,18 +50,6 @@ def test_predictions_are_refused_once_a_config_changes(bundle, scored, part, nam
     setattr(getattr(bundle, part).config, name, value)
     with pytest.raises(InputError, match="was started with bundle"):
         evaluate(bundle, scored[0], out=scored[1])
-
-
-def test_predictions_under_an_older_stamp_are_checked_against_the_bundle(bundle, scored):
-    data, out = scored
-    stamp, limit = (out / STAMP).read_text(), bundle.icl.config.veto_limit
-    as_release_01_stamped(out)
-    bundle.icl.config.veto_limit = 1e9
-    with pytest.raises(InputError, match="now answers 1 of 6 saved queries differently"):
-        evaluate(bundle, data, out=out)
-    bundle.icl.config.veto_limit = limit
-    assert evaluate(bundle, data, out=out)["splits"]["test"]["correct"] == 2
-    assert (out / STAMP).read_text() == stamp
 
 
 def test_predictions_of_unknown_origin_and_other_work_are_left_alone(bundle, scored):

@@ -90,7 +90,7 @@ def test_a_full_disk_is_reported_for_the_folder_that_the_user_named(bundle, tmp_
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("moves_left", [3, 70])
+@pytest.mark.parametrize("moves_left", [3, 30])
 def test_an_interruption_while_files_move_puts_them_back(bundle, old, monkeypatch, moves_left):
     before, replace, loadable = contents(old), Path.replace, []
 

@@ -1,34 +1,26 @@
 """Write tests/fixtures/release-0.1. Run it with commit e96adae installed, and with no other:
 
-    python tests/release/make_fixtures.py CHECKOUT_OF_E96ADAE OUT
+    python tests/release/make_release_0_1.py CHECKOUT_OF_E96ADAE OUT
 
 The fixtures are never remade: this is the record of how they came to be. It uses that commit's internals.
 """
 
-import argparse
 import contextlib
 import copy
-import importlib
-import inspect
 import io
 import json
-import re
 import runpy
 import shutil
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import torch
-import tyro
 
 import modeling_demogen
 from demogen import cli
 from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.storage import open_dataset
-from demogen.systems import SYSTEMS
-from demogen.train import loop
 from modeling_demogen import DemoGenModel
 
 STAGES = ("bootstrap", "generator", "icl")
@@ -54,24 +46,6 @@ LLM_PROMPT = ["--prompt.state", "short", "--prompt.system", "Be brief.", "--prom
 ANSWER_KEYS = ("actions", "draft", "answered_by", "finished", "rules")
 QUERY_KEYS = ("id", "instruction", "state")
 
-NAMES = {
-    "modeling_demogen": modeling_demogen.__all__,
-    "demogen.exact_match": ["ExactMatch"],
-    "demogen.datasets_scripts.builder": ["build_dataset"],
-    "demogen.datasets_scripts.storage": ["open_dataset"],
-    "demogen.datasets_scripts.worlds": ["find_world"],
-    "demogen.datasets_scripts.hf_builder": ["BenchmarkBuilder"],
-    "demogen.datasets_scripts.strategies": ["Strategy", "register_strategy", "find_supports"],
-}
-METHODS = {
-    "DemoGenModel": ["predict", "answer", "teach", "from_pretrained", "save_pretrained"],
-    "DemoGenProcessor": ["__call__", "decode_actions", "decode_words", "model_sizes"],
-    "GeneratorModel": ["forward"],
-    "BootstrapModel": ["forward"],
-    "InContextModel": ["forward"],
-    "Strategy": ["__call__"],
-}
-
 
 def write(path, content):
     """JSON with one line for each entry."""
@@ -90,23 +64,9 @@ def demogen(*arguments):
 
 
 def make_run(out):
-    """Stop each stage just after its checkpoint, keep what is in its folder then, and go on."""
-    rate = loop.learning_rate
-    for stage in STAGES:
-
-        def stopping(settings, step, stage=stage):
-            if step == STOP and not Path("interrupted", stage).exists():
-                raise KeyboardInterrupt
-            return rate(settings, step)
-
-        with mock.patch.object(loop, "learning_rate", stopping):
-            with contextlib.suppress(SystemExit):
-                demogen("train", stage, *RUN, "--out", "run")
-            shutil.copytree(Path("run", stage), Path("interrupted", stage))
-            demogen("train", stage, *RUN, "--out", "run")
     demogen("run", *RUN, "--out", "run")
     demogen(*SUPPORTS)
-    write(out / "commands.json", {"run": RUN, "supports": SUPPORTS, "updates_left": STEPS - STOP})
+    write(out / "commands.json", {"run": RUN, "supports": SUPPORTS})
     rows = {name: open_dataset(name) for name in ("run/data", "run/supports", "supports")}
     samples = {
         name: {"sizes": data.sizes, "sample": list(data.rows("dev", limit=2, seed=0))}
@@ -183,85 +143,17 @@ def make_answers(checkout, out):
         write(out / "answers" / f"{name}.json", clear_answers(run / "model", stored, [None] * 4))
 
 
-def arguments_of(function):
-    found = {"positional": [], "keyword": [], "required": []}
-    for name, one in inspect.signature(function).parameters.items():
-        if name != "self" and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
-            found["keyword" if one.kind == one.KEYWORD_ONLY else "positional"].append(name)
-            found["required"] += [name] * (one.default is one.empty)
-    return found
-
-
-def public_names():
-    names = {}
-    for module, members in NAMES.items():
-        for member in members:
-            thing = getattr(importlib.import_module(module), member)
-            is_ours = not inspect.isclass(thing) or "demogen" in getattr(thing.__init__, "__module__", "")
-            found = arguments_of(thing.__init__ if inspect.isclass(thing) else thing)
-            if member.endswith("Config"):
-                found["positional"] = []  # these are those of `transformers`
-            names[f"{module}:{member}"] = found if is_ours else None
-            for method in METHODS.get(member, ()):
-                names[f"{module}:{member}.{method}"] = arguments_of(getattr(thing, method))
-    return names
-
-
-def flags_of(parser):
-    """Each flag's choices or kind of value, or None for a switch."""
-    flags = {}
-    for action in parser._actions:
-        for flag in set(action.option_strings) - {"-h", "--help"}:
-            flags[flag] = None if action.nargs == 0 else re.sub(r" \[.*\]|^\[|\]$", "", action.metavar)
-            flags[flag] = flags[flag] and flags[flag].split(" ")[0]
-    return dict(sorted(flags.items()))
-
-
-def all_flags():
-    found = {}
-
-    class ParsedError(Exception):
-        pass
-
-    def one(target, *, prog, config=None, default=tyro.MISSING_NONPROP, **_):
-        parser = tyro.extras.get_parser(target, default=default, config=config)
-        assert not any(isinstance(action, argparse._SubParsersAction) for action in parser._actions)
-        found[prog.removeprefix("demogen ")] = flags_of(parser)
-        raise ParsedError
-
-    def several(targets, *, prog, config, **_):
-        for name, target in targets.items():
-            with contextlib.suppress(ParsedError):
-                one(target, prog=f"{prog} {name}", config=config)
-
-    below = {"train": STAGES, "llm": ("prompts", "train", "evaluate", "merge")}
-    with mock.patch("tyro.cli", one), mock.patch("tyro.extras.subcommand_cli_from_dict", several):
-        for command in cli.COMMANDS:
-            for words in [[command, word] for word in below.get(command, ())] or [[command]]:
-                with contextlib.suppress(ParsedError):
-                    cli.main(words)
-    found["run"]["--system"] = "{" + ",".join(SYSTEMS) + "}"  # which an earlier pass checks
-    for stage in STAGES:
-        assert found[f"train {stage}"].keys() == found["run"].keys()
-        found[f"train {stage}"] = "run"
-    return found
-
-
 def main(checkout, out):
     assert Path(modeling_demogen.__file__).is_relative_to(checkout), "install that checkout first"
     out.mkdir(parents=True)
-    write(out / "names.json", public_names())
-    write(out / "flags.json", all_flags())
     shutil.copytree(
-        checkout / "checkpoints/gscan", out / "gscan", ignore=shutil.ignore_patterns("__pycache__")
+        checkout / "checkpoints/gscan", out / "gscan", ignore=shutil.ignore_patterns("*.py", "__pycache__")
     )
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         make_adapter(checkout)
         make_run(out)
         make_answers(checkout, out)
-        for code in Path("run").rglob("*.py"):  # so one copy is enough
-            assert code.read_bytes() == (out / "gscan" / code.name).read_bytes()
-        for name in ("run", "interrupted", "supports", "llm"):
+        for name in ("run", "supports", "llm"):
             shutil.copytree(name, out / name, ignore=shutil.ignore_patterns("*.py", ".*"))
         for path in [*out.rglob("*.json"), *out.rglob("*.md")]:  # the one edit: paths become relative
             path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))

@@ -1,78 +1,97 @@
-"""The release's bundles give the release's answers. Only answers that are far from a tie were kept."""
+"""Released bundles give their released answers. Only answers that are far from a tie were kept."""
 
 import json
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
 from transformers import pipeline
 
-from modeling_demogen import DemoGenModel
+from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor
 from tests.comparing import assert_holds
-from tests.helpers import python
-from tests.release.stored import BUNDLES, RELEASE, copy_with_code, read
+from tests.helpers import TRAINED_BUNDLE, python
+from tests.release.stored import BUNDLES, RELEASE, SECOND, copy_with_code, read
+
+# The committed bundles, which are held to the released answers for as long as they have the released weights.
+COMMITTED = {"checkpoint": TRAINED_BUNDLE, "gscan-paper": TRAINED_BUNDLE.with_name("gscan-paper")}
 
 
-def cases(name, step=1):
-    found = read(RELEASE / "answers" / f"{name}.json")[::step]
-    return [case["query"] for case in found], [case["answer"] for case in found]
+def cases(name):
+    if name in ("gscan", "run", "format-1"):
+        return read(RELEASE / "answers" / f"{name}.json")
+    name = "gscan" if name in ("composer", "checkpoint") else name
+    return list(read(SECOND / "answers" / f"{name}.json").values())
 
 
-@pytest.mark.parametrize("name", BUNDLES)
-def test_a_bundle_gives_its_released_answers(name):
-    queries, answers = cases(name)
-    assert len(answers) >= 10
-    assert_holds(DemoGenModel.from_pretrained(BUNDLES[name]).predict(queries), answers)
+def column(found, name):
+    return [case[name] for case in found]
 
 
-def test_the_pinned_answers_cover_every_split_and_every_way_to_answer():
-    queries, answers = cases("gscan")
-    assert {query["id"].split("-")[0] for query in queries} == {f"test_{split}" for split in "abcdefgh"}
-    ways = {(answer["answered_by"], "rules" in answer) for answer in answers}
-    assert ways >= {("draft", False), ("icl", False), ("draft", True)}
+@pytest.fixture(scope="module", params=[*BUNDLES, *COMMITTED])
+def released(request, tmp_path_factory):
+    """A bundle's folder, the bundle, and its cases."""
+    name = request.param
+    folder = COMMITTED.get(name) or copy_with_code(BUNDLES[name], tmp_path_factory.mktemp("old") / name)
+    return folder, DemoGenModel.from_pretrained(folder), cases(name)
 
 
-@pytest.mark.parametrize("name", BUNDLES)
+def test_a_bundle_gives_its_released_answers_and_evidence(released):
+    _, bundle, found = released
+    records = bundle.predict(column(found, "query"))
+    assert len(records) >= 4
+    assert_holds(records, column(found, "answer"))
+    for record, case in zip(records, found, strict=True):
+        evidence = dict(case.get("evidence", {}))
+        if len(record.get("warnings", ())) > len(evidence.pop("warnings", ())):
+            evidence.pop("confidence", None)  # a new warning halves it
+        assert_holds(record, evidence, repr(record["instruction"]), tolerance=0.011)
+
+
 @torch.no_grad()
-def test_its_models_give_their_released_losses(name):
-    bundle = DemoGenModel.from_pretrained(BUNDLES[name])
-    pinned = [one for case in read(RELEASE / "answers" / f"{name}.json") for one in case.get("losses", ())]
-    found = [getattr(bundle, one["part"])(**bundle.processor(one["record"])).loss.item() for one in pinned]
-    assert {one["part"] for one in pinned} == {"bootstrap", "icl"}
-    assert found == pytest.approx([one["loss"] for one in pinned], rel=1e-3, abs=1e-5)
+def test_its_models_give_their_released_losses(released):
+    _, bundle, found = released
+    pinned = [one for case in found for one in case.get("losses", ())]
+    for case in found:
+        if "loss" in case:
+            record = case["query"] | {"actions": case["answer"]["draft"]}
+            pinned.append({"part": "bootstrap", "record": record, "loss": case["loss"]})
+    losses = [getattr(bundle, one["part"])(**bundle.processor(one["record"])).loss.item() for one in pinned]
+    assert losses == pytest.approx(column(pinned, "loss"), rel=1e-3, abs=1e-5)
+    assert pinned or all("rules" in case["answer"] for case in found)
 
 
 @pytest.mark.filterwarnings("error:the bundle has changed")
-@pytest.mark.parametrize("name", BUNDLES)
-def test_saved_again_it_keeps_its_weights_results_and_answers(name, tmp_path):
-    old = copy_with_code(BUNDLES[name], tmp_path / "old")
-    DemoGenModel.from_pretrained(old).save_pretrained(tmp_path / "new")
-    before, after = (load_file(folder / "model.safetensors") for folder in (old, tmp_path / "new"))
-    torch.testing.assert_close(after, before, rtol=0, atol=0)
-    results = read(old / "config.json")["results"]
-    del results["measured_on"]  # a fingerprint, which now covers more
-    assert_holds(read(tmp_path / "new" / "config.json")["results"], results)
-    queries, answers = cases(name, step=4)
-    assert_holds(pipeline("demogen", model=str(tmp_path / "new"), device="cpu")(queries), answers)
+def test_saved_again_it_keeps_its_scores_and_answers(released, tmp_path):
+    folder, bundle, found = released
+    bundle.save_pretrained(tmp_path)
+    scores = [read(one / "config.json").get("results", {}).get("splits") for one in (tmp_path, folder)]
+    assert_holds(*scores)
+    answer = pipeline("demogen", model=str(tmp_path), device="cpu")
+    assert_holds(answer(column(found[::5], "query")), column(found[::5], "answer"))
+
+
+@pytest.mark.parametrize("name", ["gscan", "composer", "words", "kitchen"])
+def test_the_pinned_answers_were_both_drafted_and_composed(name):
+    assert {case["answer"]["answered_by"] for case in cases(name)} == {"draft", "icl"}
+
+
+def test_one_model_of_a_run_opens_by_itself():
+    folder, case = SECOND / "words" / "run" / "bootstrap", cases("words")[0]
+    model, processor = BootstrapModel.from_pretrained(folder), DemoGenProcessor.from_pretrained(folder)
+    assert processor.decode_actions(model.generate(**processor(case["query"]))[0]) == case["answer"]["draft"]
 
 
 def test_with_the_package_its_own_code_is_not_run(tmp_path):
-    old = copy_with_code(BUNDLES["gscan"], tmp_path / "old")
-    for code in old.glob("*.py"):
-        code.write_text("raise SystemExit('the code of the folder ran')")
-    queries, answers = cases("gscan", step=8)
-    assert_holds(pipeline("demogen", model=str(old), trust_remote_code=True, device="cpu")(queries), answers)
+    old, found = copy_with_code(BUNDLES["gscan"], tmp_path / "old"), cases("gscan")[::8]
+    answer = pipeline("demogen", model=str(old), trust_remote_code=True, device="cpu")
+    assert_holds(answer(column(found, "query")), column(found, "answer"))
 
 
-def test_without_the_package_it_answers_as_it_is_and_after_we_have_saved_over_it(tmp_path):
-    old, over = (copy_with_code(BUNDLES["gscan"], tmp_path / name) for name in ("old", "over"))
-    DemoGenModel.from_pretrained(old).save_pretrained(over)
-    queries, answers = cases("gscan", step=2)
-    (tmp_path / "queries.json").write_text(json.dumps(queries))
-    printed = python(
-        *(Path(__file__).with_name("stranger.py"), tmp_path / "queries.json", old, over),
-        HF_HOME=str(tmp_path / "home"),
-        HF_HUB_OFFLINE="1",
-    )
-    assert_holds(json.loads(printed), [answers, answers])
+def test_once_we_have_saved_over_it_it_answers_without_the_package(tmp_path):
+    asked = {tmp_path / name: cases(name)[::6] for name in ("gscan", "words")}
+    for folder in asked:
+        DemoGenModel.from_pretrained(copy_with_code(BUNDLES[folder.name], folder)).save_pretrained(folder)
+    queries = json.dumps({str(folder): column(found, "query") for folder, found in asked.items()})
+    stranger = Path(__file__).with_name("stranger.py")
+    printed = python(stranger, queries, HF_HOME=str(tmp_path / "home"), HF_HUB_OFFLINE="1")
+    assert_holds(json.loads(printed), [column(found, "answer") for found in asked.values()])

@@ -24,7 +24,6 @@ from modeling_demogen.records import InputError, Record
 _PARTS = "*-[0-9][0-9][0-9][0-9][0-9].jsonl"
 _ANNOTATIONS = ("original_instruction", UNSEEN)  # kept beside a prediction, and shown to no model
 _IN_EVERY_STAMP = {"data", "model", "limit", "seed"}
-_ROUNDING = 0.01  # the share of answers that another machine's arithmetic may change
 _ROWS_PROBED = 1024
 
 
@@ -96,29 +95,8 @@ class Sample:
         return self.data.take(split, numbers, present).to_pylist()
 
 
-@dataclass(frozen=True)
-class PredictionsFolder:
-    """Where the parts are saved, under a stamp of all that decides them.
-
-    Attributes:
-        is_vouched_for: False if the parts were saved under an earlier release's stamp, which says less.
-    """
-
-    path: Path
-    stamp: dict[str, Any]
-    is_vouched_for: bool
-
-    def part(self, split: str, index: int) -> Path:
-        return self.path / f"{split}-{index:05d}.jsonl"
-
-    def write_stamp(self) -> None:
-        with main_first() as is_main:
-            if is_main:
-                write_json(self.path / STAMP, {"format_version": FORMAT_VERSION, "settings": self.stamp})
-
-
 @contextmanager
-def keeping_predictions(path: Path | None, stamp: dict[str, Any]) -> Iterator[PredictionsFolder | None]:
+def keeping_predictions(path: Path | None, stamp: dict[str, Any]) -> Iterator[Path | None]:
     """Hold the folder, or refuse it if its predictions were made in another way."""
     if path is None:
         yield None
@@ -135,20 +113,17 @@ def keeping_predictions(path: Path | None, stamp: dict[str, Any]) -> Iterator[Pr
         # Until something is saved other settings may be tried, as after running out of memory.
         if part:
             check_stamp(path, stamp)
-        folder = PredictionsFolder(path, stamp, is_vouched_for=not part or stamped >= stamp.keys())
-        if not part:
-            folder.write_stamp()
-        yield folder
+        with main_first() as is_main:
+            if is_main and not part:
+                write_json(path / STAMP, {"format_version": FORMAT_VERSION, "settings": stamp})
+        yield path
 
 
-def score(answerer: Answerer, sample: Sample, folder: PredictionsFolder | None) -> dict[str, list[Outcome]]:
+def score(answerer: Answerer, sample: Sample, folder: Path | None) -> dict[str, list[Outcome]]:
     """Each split's outcomes, in row order. A row that the answerer refuses is a wrong answer."""
-    if folder and not folder.is_vouched_for:
-        _require_same_answers(answerer, sample, folder)
-        folder.write_stamp()
     outcomes: dict[str, list[Outcome]] = {split: [] for split in sample.numbers}
     parts = [
-        (split, numbers, folder and folder.part(split, index))
+        (split, numbers, folder and folder / f"{split}-{index:05d}.jsonl")
         for split, chosen in sample.numbers.items()
         for index, numbers in enumerate(_cut(chosen, answerer.rows_in_part))
     ]
@@ -167,7 +142,7 @@ def score(answerer: Answerer, sample: Sample, folder: PredictionsFolder | None) 
         scored = 0
         for split, numbers, path in parts:
             if path and path in saved:
-                _, found = _read_part(path, answerer, sample, split, numbers)
+                found = _read_part(path, answerer, sample, split, numbers)
             else:
                 predictions = [record for _ in _cut(numbers, size) for record in next(done)]
                 if path and processes().is_main_process:
@@ -264,10 +239,10 @@ def _outcomes(
 
 def _read_part(
     path: Path, answerer: Answerer, sample: Sample, split: str, numbers: Sequence[int]
-) -> tuple[list[Record], list[Outcome]]:
+) -> list[Outcome]:
     try:
         predictions = [json.loads(line) for line in path.read_bytes().splitlines()]
-        return predictions, _outcomes(answerer, sample, split, numbers, predictions)
+        return _outcomes(answerer, sample, split, numbers, predictions)
     except (KeyError, TypeError, ValueError):
         raise InputError(
             f"{path}: damaged: it does not hold the {len(numbers)} predictions of its rows; "
@@ -278,23 +253,6 @@ def _read_part(
 def _write_part(path: Path, predictions: Sequence[Record]) -> None:
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as lines:
         lines.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in predictions)
-
-
-def _require_same_answers(answerer: Answerer, sample: Sample, folder: PredictionsFolder) -> None:
-    """Answer one saved batch of each split again, since the stamp cannot tell whether the model changed."""
-    same = []
-    for split, chosen in sample.numbers.items():
-        if (path := folder.part(split, 0)).exists():
-            saved, _ = _read_part(path, answerer, sample, split, chosen[: answerer.rows_in_part])
-            saved = saved[:: max(1, len(saved) // answerer.batch_size)][: answerer.batch_size]
-            again = _predict(answerer, sample, split, [found["row"] for found in saved])
-            same += [old["actions"] == new["actions"] for old, new in zip(saved, again, strict=True)]
-    if same.count(False) > _ROUNDING * len(same):
-        raise InputError(
-            f"{folder.path}: the model now answers {same.count(False)} of {len(same)} saved queries "
-            "differently, so it or its settings have changed; "
-            "choose another --out, or delete that folder to redo its work"
-        )
 
 
 def _report_refusals(answerer: Answerer, sample: Sample, outcomes: Mapping[str, list[Outcome]]) -> None:
