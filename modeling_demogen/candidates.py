@@ -26,6 +26,7 @@ from .episodes import (
     PAIRS_AT_ONCE,
     SHORT_EPISODE,
     Episode,
+    batches,
     collate,
     pad,
     rows_at_once,
@@ -371,13 +372,7 @@ def _with_same_referent(
 @torch.no_grad()
 def referents(bootstrap: BootstrapModel, episodes: Sequence[Episode]) -> list[int]:
     """The entity that the reader picks in each episode."""
-    found: list[int] = []
-    size = rows_at_once(episodes, EPISODES_AT_ONCE)
-    for start in range(0, len(episodes), size):
-        batch = collate(episodes[start : start + size], bootstrap.device)
-        found += (
-            bootstrap.reader_encoder.reader(batch["input_ids"], without_agent(batch["entities"]))
-            .argmax(1)
-            .tolist()
-        )
+    reader, found = bootstrap.reader_encoder.reader, []
+    for batch in batches(episodes, EPISODES_AT_ONCE, bootstrap.device):
+        found += reader(batch["input_ids"], without_agent(batch["entities"])).argmax(1).tolist()
     return found

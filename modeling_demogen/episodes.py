@@ -4,7 +4,7 @@ An action token stands for a run: one symbol, repeated up to `max_run` times. Wi
 for the runs before it, repeated.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -198,6 +198,12 @@ def collate(episodes: Sequence[Episode], device: torch.device | str = "cpu") -> 
     if any(episode.supports for episode in episodes):
         batch |= _collate_supports(episodes)
     return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+def batches(episodes: Sequence[Episode], most: int, device: torch.device) -> Iterator[dict[str, Any]]:
+    """The episodes in their order, collated `rows_at_once`."""
+    size = rows_at_once(episodes, most)
+    return (collate(episodes[start : start + size], device) for start in range(0, len(episodes), size))
 
 
 def _collate_supports(episodes: Sequence[Episode]) -> dict[str, Tensor]:

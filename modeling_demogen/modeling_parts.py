@@ -6,7 +6,9 @@ from .configuration_demogen import BootstrapConfig, GeneratorConfig, InContextCo
 from .familiarity import Familiarity
 from .hub import SavedFiles
 from .modeling_bootstrap import FrameDecoder, ReferentEncoder
-from .modeling_icl import PointerDecoder, SquareDecoder, SquareEncoder, SupportEncoder
+from .modeling_composer import SquareDecoder, SquareEncoder
+from .modeling_icl import SupportEncoder
+from .modeling_pointer import PointerDecoder
 from .modeling_reader import ReadingEncoder
 from .modeling_transformer import (
     LatentEncoder,

@@ -11,7 +11,7 @@ from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.recipe.presets import tiny
 from modeling_demogen import DemoGenError
-from modeling_demogen.retrieval import embed
+from modeling_demogen.retrieval_vectors import embed
 
 
 def pytest_runtest_setup(item):

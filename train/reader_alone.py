@@ -12,7 +12,7 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.train.loop import CHECKPOINT, Objective, Stage, train
 from demogen.train.settings import BootstrapTraining
 from modeling_demogen import BootstrapModel
-from modeling_demogen.episodes import Episode, collate, rows_at_once
+from modeling_demogen.episodes import Episode, batches, collate
 from modeling_demogen.frame import without_agent
 from modeling_demogen.layers import MASKED
 
@@ -78,16 +78,15 @@ def train_reader(
     return curve[-1]["dev_referents"]
 
 
-def _logits(reader: Any, episodes: Sequence[Episode], device: torch.device) -> tuple[torch.Tensor, Any]:
-    batch = collate(episodes, device)
-    return reader(batch["input_ids"], without_agent(batch["entities"])), batch
+def _logits(reader: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    return reader(batch["input_ids"], without_agent(batch["entities"]))
 
 
 @torch.no_grad()
 def read(model: BootstrapModel, episodes: Sequence[Episode]) -> list[Reading]:
-    found, size = list[Reading](), rows_at_once(episodes, READ_AT_ONCE)
-    for start in range(0, len(episodes), size):
-        logits, _ = _logits(model.reader_encoder.reader, episodes[start : start + size], model.device)
+    found = list[Reading]()
+    for batch in batches(episodes, READ_AT_ONCE, model.device):
+        logits = _logits(model.reader_encoder.reader, batch)
         columns = logits.argmax(1), logits.amax(1), logits.softmax(1).amax(1) > SURE
         found += map(Reading, *(column.tolist() for column in columns))
     return found
@@ -96,23 +95,20 @@ def read(model: BootstrapModel, episodes: Sequence[Episode]) -> list[Reading]:
 @torch.no_grad()
 def with_referents(model: BootstrapModel, examples: Sequence[Episode]) -> list[Episode]:
     """In place of its actions, each gets the reader's best entity of those on which they end."""
-    encoder, rows, size = model.reader_encoder, [], rows_at_once(examples, READ_AT_ONCE)
-    for start in range(0, len(examples), size):
-        logits, batch = _logits(encoder.reader, examples[start : start + size], model.device)
+    encoder, rows = model.reader_encoder, []
+    for batch in batches(examples, READ_AT_ONCE, model.device):
         reached = encoder.reached(batch["labels"], batch["entities"][:, 0], without_agent(batch["entities"]))
-        rows += (logits + MASKED / 2 * ~reached).argmax(1).tolist()
+        rows += (_logits(encoder.reader, batch) + MASKED / 2 * ~reached).argmax(1).tolist()
     return [replace(example, target=np.array([row])) for example, row in zip(examples, rows, strict=True)]
 
 
 def _loss(reader: Any, episodes: Sequence[Episode], device: torch.device) -> torch.Tensor:
-    logits, batch = _logits(reader, episodes, device)
-    return functional.cross_entropy(logits, batch["labels"][:, 0])
+    batch = collate(episodes, device)
+    return functional.cross_entropy(_logits(reader, batch), batch["labels"][:, 0])
 
 
 @torch.no_grad()
 def score(reader: Any, episodes: Sequence[Episode]) -> dict[str, float]:
-    right, size, device = 0, rows_at_once(episodes, READ_AT_ONCE), next(reader.parameters()).device
-    for start in range(0, len(episodes), size):
-        logits, batch = _logits(reader, episodes[start : start + size], device)
-        right += int((logits.argmax(1) == batch["labels"][:, 0]).sum())
+    scored = batches(episodes, READ_AT_ONCE, next(reader.parameters()).device)
+    right = sum(int((_logits(reader, batch).argmax(1) == batch["labels"][:, 0]).sum()) for batch in scored)
     return {"dev_referents": right / len(episodes)}

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from demogen.datasets_scripts.storage import StoredDataset
 from modeling_demogen.records import Record, clean_instruction
-from modeling_demogen.retrieval import Examples
+from modeling_demogen.retrieval_vectors import Examples
 
 
 def read_examples(data: StoredDataset) -> Examples:

@@ -129,34 +129,14 @@ def spell_actions(
     return actions + (*spin, *look, verb, *pause) * moves
 
 
-def oracle(
-    verb: str,
-    adverb: str | None,
-    *,
-    agent: Cell,
-    heading: int,
-    target: Cell,
-    size: int,
-    occupied: Collection[Cell],
-) -> list[str]:
-    """The actions that do `verb` to the object of `size` at `target`. Nothing blocks the agent."""
-    offset = (target[0] - agent[0], target[1] - agent[1])
-    moves = 0
-    if verb != "walk":
-        cells = free_cells(target, moving_step(verb, adverb, offset, heading), occupied)
-        moves = cells * (2 if size >= HEAVY_FROM else 1)
-    return list(spell_actions(verb, adverb, offset, moves, heading))
-
-
 def act(command: Any, state: State, target: Thing) -> list[str]:
-    """The oracle's actions for any world's command, of which it reads the `verb` and the `adverb`."""
-    agent = state[0]
-    return oracle(
-        command.verb,
-        command.adverb,
-        agent=(agent["row"], agent["column"]),
-        heading=HEADINGS.index(agent["direction"]),
-        target=(target["row"], target["column"]),
-        size=target["size"],
-        occupied={(thing["row"], thing["column"]) for thing in state[1:] if thing.get("shape") != BOX},
-    )
+    """The oracle: the actions that do any world's `command.verb` to the target. Nothing blocks the agent."""
+    agent, verb, adverb = state[0], command.verb, command.adverb
+    heading, moves = HEADINGS.index(agent["direction"]), 0
+    offset = (target["row"] - agent["row"], target["column"] - agent["column"])
+    if verb != "walk":
+        occupied = {(thing["row"], thing["column"]) for thing in state[1:] if thing.get("shape") != BOX}
+        step = moving_step(verb, adverb, offset, heading)
+        cells = free_cells((target["row"], target["column"]), step, occupied)
+        moves = cells * (2 if target["size"] >= HEAVY_FROM else 1)
+    return list(spell_actions(verb, adverb, offset, moves, heading))

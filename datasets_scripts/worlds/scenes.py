@@ -59,7 +59,7 @@ def attributes_of(kind: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def count_moves(scenes: np.ndarray) -> np.ndarray:
-    """The `moves` of `grid.oracle`, for all scenes together."""
+    """The `moves` of `grid.act`, for all scenes together."""
     steps = np.array(
         [[grid.moving_step(*verb_adverb, offset) for offset in _OFFSETS] for verb_adverb in VERB_ADVERBS]
     )

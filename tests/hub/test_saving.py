@@ -5,9 +5,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 
-from demogen.analyses.relevance import load_embedder
 from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, InputError
+from modeling_demogen.retrieval_vectors import load_sentence_model
 from tests.hub.damage import zero_a_stretch
 
 
@@ -164,4 +164,4 @@ def test_a_sentence_model_that_would_load_other_files_is_refused(tmp_path, name,
     (tmp_path / "2_Dense" / "unread.safetensors").touch()
     (tmp_path / name).write_text(json.dumps(content))
     with pytest.raises(InputError, match=message):
-        load_embedder(str(tmp_path))
+        load_sentence_model(str(tmp_path))

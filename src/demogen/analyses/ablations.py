@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from demogen.analyses.descriptions import description, read_loosely
 from demogen.analyses.findings import Measures, NoMeaningError
-from demogen.analyses.runs import SavedRun, is_correct
+from demogen.analyses.runs import SavedRun
+from demogen.evaluation.loop import is_correct
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE
 from modeling_demogen.records import Record
 
@@ -18,7 +19,7 @@ def load_answerer(run: SavedRun, without_draft: bool) -> tuple[Answerer, bool]:
     """The run's own bundle, and whether it will see the bootstrap's draft."""
     bundle = run.load_bundle()
     if bundle.icl is None:
-        raise NoMeaningError("this analysis has no meaning here: the system has no in-context model")
+        raise NoMeaningError.since("the system has no in-context model")
     if without_draft:
         bundle.config.support_settings = bundle.config.support_settings | {"draft": False}
 

@@ -19,17 +19,9 @@ Measures = dict[str, Any]  # of one split; None stands for a share of nothing
 class NoMeaningError(InputError):
     """The analysis is not defined for this data or this system."""
 
-
-def require_gscan(world: str | None, needs: str) -> None:
-    if world != "gscan":
-        raise NoMeaningError(
-            f"this analysis has no meaning here: it needs {needs}, and the data is not gSCAN"
-        )
-
-
-def require_supports(splits: Mapping[str, Measures]) -> None:
-    if not any(measures["supports"] for measures in splits.values()):
-        raise NoMeaningError("this analysis has no meaning here: no query has a support")
+    @classmethod
+    def since(cls, reason: str) -> "NoMeaningError":
+        return cls(f"this analysis has no meaning here: {reason}")
 
 
 def share(part: float, whole: int) -> float | None:

@@ -21,9 +21,9 @@ def neighbours(
     """For each rank, the mean share of cells that a state has in common with that training neighbour."""
     entity = data.schema.field("state").type.value_type if "state" in data.schema.names else None
     if not isinstance(entity, pa.StructType) or not set(POSITION) <= {field.name for field in entity}:
-        raise NoMeaningError("this analysis has no meaning here: the states have no rows and columns")
+        raise NoMeaningError.since("the states have no rows and columns")
     if "train" not in data.sizes:
-        raise NoMeaningError("this analysis has no meaning here: there is no train split")
+        raise NoMeaningError.since("there is no train split")
     samples = {split: data.take(split, data.sample(split, limit, seed), ["state"]) for split in splits}
     grids = _grids(pa.concat_tables([*data.tables("train", ["state"]), *samples.values()])["state"])
     start = data.sizes["train"]
@@ -67,7 +67,7 @@ def _grids(states: pa.ChunkedArray) -> np.ndarray:
     is_placed = pc.and_(*(pc.is_valid(columns[axis]) for axis in POSITION))
     owner = owner.filter(is_placed).to_numpy()
     if not len(owner):
-        raise NoMeaningError("this analysis has no meaning here: no entity has both a row and a column")
+        raise NoMeaningError.since("no entity has both a row and a column")
     row, column = (columns.pop(axis).filter(is_placed).to_numpy().astype(np.int32) for axis in POSITION)
     cell, cells = row * (column.max() + 1) + column, int(row.max() + 1) * int(column.max() + 1)
     # Entities with nothing but a position still differ from an empty cell.

@@ -6,26 +6,10 @@ import numpy as np
 
 from demogen.analyses.findings import Measures
 from modeling_demogen.records import Record
-from modeling_demogen.retrieval import load_sentence_model
 
-SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 BINS = 10
 
 Embedder = Callable[[list[str]], np.ndarray]  # sentences -> unit vectors, (sentences, width)
-
-
-def load_embedder(name: str) -> Embedder:
-    """A sentence model that embeds each distinct sentence once."""
-    model = load_sentence_model(name)
-    known: dict[str, np.ndarray] = {}
-
-    def embed(sentences: list[str]) -> np.ndarray:
-        if new := [sentence for sentence in sentences if sentence not in known]:
-            vectors = model.encode(new, normalize_embeddings=True, show_progress_bar=False)
-            known.update(zip(new, vectors, strict=True))
-        return np.array([known[sentence] for sentence in sentences])
-
-    return embed
 
 
 def relevance(queries: Sequence[Record], embed: Embedder) -> Measures:

@@ -13,6 +13,7 @@ import numpy as np
 from demogen.datasets_scripts.runtime.files import read_json
 from demogen.datasets_scripts.runtime.processes import progress
 from demogen.datasets_scripts.runtime.stamps import STAMP, weights_fingerprint
+from demogen.evaluation.loop import is_correct
 from demogen.evaluation.results import FORMAT_VERSION
 from demogen.loading import load_bundle
 from modeling_demogen import DemoGenModel
@@ -115,10 +116,6 @@ class SavedRun:
         if self.results.get("strict"):
             return [query | {"correct": False} if query.get("warnings") else query for query in found]
         return found
-
-
-def is_correct(prediction: Record, gold_actions: list[str]) -> bool:
-    return prediction["finished"] and prediction["actions"] == gold_actions
 
 
 def _prediction(line: bytes, place: str) -> Record:

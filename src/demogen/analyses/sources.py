@@ -16,10 +16,6 @@ class SupportSet:
     data: StoredDataset
 
     @property
-    def world(self) -> str | None:
-        return self.data.world
-
-    @property
     def splits(self) -> list[str]:
         return list(self.data.sizes)
 

@@ -19,8 +19,6 @@ from demogen.analyses.findings import (
     NoMeaningError,
     finding_text,
     make_finding,
-    require_gscan,
-    require_supports,
     save_finding,
 )
 from demogen.analyses.runs import SavedRun, find_runs
@@ -28,7 +26,9 @@ from demogen.analyses.sources import Source, data_labels, open_sources
 from demogen.datasets_scripts.paraphrase.rewording import PREFIX
 from demogen.datasets_scripts.runtime.processes import progress, say
 from demogen.datasets_scripts.storage import StoredDataset, open_dataset
+from modeling_demogen.configuration_demogen import RetrievalSettings
 from modeling_demogen.records import DemoGenError, InputError, Record, located
+from modeling_demogen.retrieval_vectors import embed
 
 
 @dataclass(frozen=True)
@@ -141,11 +141,9 @@ def count(
     def analyse(source: Source) -> Finding:
         answer, draft = ablations.load_answerer(_as_run(source), without_draft)
         read = cache(source.queries)  # finding skipped supports is slow
-        most = max(
-            _measured(source, options, _most_supports, read).values(), key=lambda each: each["supports"]
-        )
-        counts = ablations.counts_up_to(most["supports"])
-        splits = _measured(source, options, partial(ablations.by_count, answer=answer, counts=counts), read)
+        most = max(each["supports"] for each in _measured(source, options, _most_supports, read).values())
+        measure = partial(ablations.by_count, answer=answer, counts=ablations.counts_up_to(most))
+        splits = _measured(source, options, measure, read)
         note = f"Exact match with at most this many of the best supports. {_draft_note(draft)}"
         return make_finding("count", source.labels, options.sample | {"draft": draft}, splits, note)
 
@@ -156,7 +154,7 @@ def relevance(
     source: SourceName,
     /,
     options: Flags = _ALL,
-    sentence_model: str = sentence_relevance.SENTENCE_MODEL,
+    sentence_model: str = RetrievalSettings.sentence_model,
     save: Save = False,
 ) -> None:
     """The supports' relevance and diversity, against success (Table 14).
@@ -168,10 +166,11 @@ def relevance(
     Args:
         sentence_model: The folder or Hub id of the model that embeds instructions.
     """
-    embedder = cache(lambda: sentence_relevance.load_embedder(sentence_model))
 
     def analyse(found: Source) -> Finding:
-        splits = _measured(found, options, lambda queries: sentence_relevance.relevance(queries, embedder()))
+        splits = _measured(
+            found, options, partial(sentence_relevance.relevance, embed=partial(embed, sentence_model))
+        )
         note = f"Embedded by {sentence_model}. r is Pearson's; - marks one with nothing that varies."
         used = options.sample | {"sentence_model": sentence_model}
         return make_finding("relevance", found.labels, used, splits, note)
@@ -205,7 +204,7 @@ def patterns(data: DataName, /, options: Flags = _ALL, save_in: SaveIn = None) -
     """
 
     def measure(dataset: StoredDataset, splits: Sequence[str]) -> dict[str, Measures]:
-        require_gscan(dataset.world, "the patterns of gSCAN's splits")
+        _require_gscan(dataset.world, "the patterns of gSCAN's splits")
         return _of_rows(targets.patterns, options, dataset, splits)
 
     note = "D begins x x y.. x y; G has (x y y x z) twice in a row; H has (x x x x y) twice in a row."
@@ -247,13 +246,16 @@ def _parser(options: LanguageOptions) -> wording.Parser | None:
         return None
 
 
+def _require_gscan(world: str | None, needs: str) -> None:
+    if world != "gscan":
+        raise NoMeaningError.since(f"it needs {needs}, and the data is not gSCAN")
+
+
 def _require_grammar(source: Source, needs: str) -> None:
     """Paraphrased gSCAN keeps its world, but the rules would misread its verbs and adverbs."""
-    require_gscan(source.world, needs)
+    _require_gscan(source.labels["data"].get("world"), needs)
     if str(source.labels["data"].get("name")).startswith(PREFIX):
-        raise NoMeaningError(
-            f"this analysis has no meaning here: it needs {needs}, and the data is paraphrased"
-        )
+        raise NoMeaningError.since(f"it needs {needs}, and the data is paraphrased")
 
 
 def _by_rules(
@@ -271,12 +273,10 @@ def _measured(
 ) -> dict[str, Measures]:
     with located(source.labels["path"]):
         chosen = options.chosen(source.splits)
-    splits = {}
-    with progress("analysis", total=len(chosen), unit="split", delay=2) as bar:
-        for split in chosen:
-            splits[split] = measure((read or source.queries)(split, options.limit, options.seed))
-            bar.update()
-    require_supports(splits)
+    each = progress("analysis", iterable=chosen, unit="split", delay=2)
+    splits = {split: measure((read or source.queries)(split, options.limit, options.seed)) for split in each}
+    if not any(measures["supports"] for measures in splits.values()):
+        raise NoMeaningError.since("no query has a support")
     return splits
 
 
@@ -360,7 +360,7 @@ def _print(found: Finding | list[Finding], options: Options) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    analyses: list[Any] = [
+    analyses: Any = (
         coverage,
         validity,
         removal,
@@ -370,7 +370,7 @@ def main(arguments: list[str]) -> None:
         neighbours,
         patterns,
         language,
-    ]
+    )
     tyro.extras.subcommand_cli_from_dict(
         {analysis.__name__: analysis for analysis in analyses},
         prog="demogen analyze",

@@ -208,6 +208,10 @@ def _predict(
     ]
 
 
+def is_correct(prediction: Record, gold_actions: list[str]) -> bool:
+    return prediction["finished"] and prediction["actions"] == gold_actions
+
+
 def _only(row: Record, columns: Sequence[str]) -> Record:
     return {name: row[name] for name in columns if name in row}
 
@@ -225,7 +229,7 @@ def _outcomes(
             row["actions"],
         ):
             raise ValueError(f"the prediction for row {number + 1} is another row's")
-        outcome: Outcome = {"correct": found["finished"] and found["actions"] == row["actions"]}
+        outcome: Outcome = {"correct": is_correct(found, row["actions"])}
         outcome |= answerer.outcome(found, row)
         if "error" in found:
             outcome |= {"refused": True, "error": found["error"]}

@@ -88,8 +88,3 @@ VALIDITY = {
 
 # Table 6: DemoGen's exact match on Split H.
 REMOVAL_ON_H = {"all": 0.80, "without_object": 0.67, "without_verb": 0.21, "without_adverb": 0.30}
-
-
-def paper_scores(world: str | None, system: str) -> PaperScores | None:
-    """The paper's figures for one of our systems, if it has any on this world."""
-    return SCORES.get(world or "", {}).get(system)

@@ -15,7 +15,7 @@ from modeling_demogen import (
     GeneratorConfig,
     GeneratorModel,
     SupportSettings,
-    retrieval,
+    retrieval_vectors,
 )
 from modeling_demogen.episodes import END
 
@@ -94,7 +94,7 @@ def embedded(monkeypatch):
             bag[[zlib.crc32(word.encode()) % len(bag) for word in instruction.split()]] = 1
         return bags / np.linalg.norm(bags, axis=1, keepdims=True)
 
-    monkeypatch.setattr(retrieval, "embed", embed)
+    monkeypatch.setattr(retrieval_vectors, "embed", embed)
     return given
 
 

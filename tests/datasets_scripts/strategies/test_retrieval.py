@@ -9,10 +9,10 @@ from huggingface_hub import snapshot_download
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.datasets_scripts.strategies import find_strategy, find_supports
 from demogen.datasets_scripts.strategies.examples import read_examples
-from modeling_demogen import InputError, retrieval
+from modeling_demogen import InputError, retrieval_vectors
 from modeling_demogen.configuration_demogen import RetrievalSettings
 from modeling_demogen.retrieval import ARRAYS, DESCRIPTION, Retriever
-from modeling_demogen.retrieval import embed as real_embed
+from modeling_demogen.retrieval_vectors import embed as real_embed
 
 SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -149,12 +149,25 @@ def test_retrieval_needs_neither_positions_nor_states(method, states, store):
     assert sum("state" in support for support in found) == (3 if states == "no positions" else 0)
 
 
+def test_codes_that_read_as_one_number_stay_apart_also_when_saved(store, tmp_path):
+    rows = [
+        {"instruction": f"{verb} it", "actions": [verb], "state": [{"code": code}]}
+        for verb in ("open", "shut")
+        for code in ("7", "007", "07")
+    ]
+    data = store(world=None, train=pa.Table.from_pylist(rows))
+    processor = learn_processor(data, 4)
+    Retriever.build("covr", read_examples(data), processor, RetrievalSettings()).save(tmp_path)
+    found = Retriever.load(tmp_path.joinpath, processor)(rows, None, 1)
+    assert not any("state" in supports[0] for supports in found)  # each has its query's own
+
+
 def test_a_real_sentence_model_finds_the_nearest_meaning(store, monkeypatch, tmp_path):
     try:
         snapshot_download(SMALL_MODEL, allow_patterns=["config.json", "model.safetensors"])
     except Exception as error:
         pytest.skip(f"{SMALL_MODEL} cannot be had: {type(error).__name__}")
-    monkeypatch.setattr(retrieval, "embed", real_embed)
+    monkeypatch.setattr(retrieval_vectors, "embed", real_embed)
     texts = ["wash dishes", "drive car", "read novel", "clean plates"]
     table = pa.table({"instruction": texts, "actions": [["go"]] * len(texts)})
     processor = learn_processor(store(world=None, train=table), 1)
