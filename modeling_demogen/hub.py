@@ -5,22 +5,32 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+)
 
-from .records import InputError, located
+from .records import DemoGenError, InputError, located
 
 CONFIG_NAME = "config.json"
 CARD = "README.md"
+# Lists what each kind of save or push wrote. Only so can a stale file of ours be told from a user's.
+LEDGER = "demogen_files.json"
 KINDS = {
     "demogen": "bundle",
     "demogen-generator": "generator",
     "demogen-bootstrap": "bootstrap",
     "demogen-icl": "in-context model",
 }
-_HUB_ARGUMENTS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "token")
+_HUB_ARGUMENTS = ("cache_dir", "force_download", "local_files_only", "token")
 # Settings by which `transformers` or `sentence-transformers` read other files than those that were checked.
 _REDIRECTS = {
     "_configuration_file",
@@ -72,52 +82,84 @@ def _refuse_redirects(settings: Any, name: str) -> None:
             _refuse_redirects(value, name)
 
 
+def parse_ledger(path: Path) -> dict[str, list[str]]:
+    try:
+        return {kind: list(map(str, names)) for kind, names in json.loads(path.read_bytes()).items()}
+    except (AttributeError, FileNotFoundError, TypeError, ValueError):
+        return {}  # an edited ledger cannot say what is ours, so nothing is deleted on its word
+
+
 class SavedFiles:
-    """The files of `source`. `options` are the keyword arguments that `from_pretrained` was given."""
+    """The files of `source`. `options` are the keyword arguments that `from_pretrained` was given.
+
+    Attributes:
+        revision: Of a Hub repository. The first file that is fetched pins it to a commit.
+    """
 
     def __init__(self, source: Any, options: Mapping[str, Any]) -> None:
-        self.source = str(source)
+        self.source, self.revision = str(source), options.get("_commit_hash") or options.get("revision")
         self._subfolder = options.get("subfolder") or ""
         self._variant = f".{options['variant']}" if options.get("variant") else ""
         self._hub = {name: options[name] for name in _HUB_ARGUMENTS if options.get(name) is not None}
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Turn any failure inside into one message that names the source."""
+        """Turn a failure inside into one message that names the source. A lack of memory passes as it is."""
         with located(self.source):
             try:
                 yield
-            except InputError:
+            except (DemoGenError, ImportError, MemoryError):
                 raise
-            except OSError as error:
+            except (OSError, HFValidationError) as error:
                 raise InputError(f"cannot be read: {hub_reason(error, 'model')}") from error
+            except (RuntimeError, AssertionError) as error:
+                if type(error).__module__.startswith("torch"):  # OutOfMemoryError or AcceleratorError
+                    raise
+                # PyTorch raises these alike for a missing device, a full RAM and a weight of another shape.
+                raise InputError(f"cannot be loaded: {first_line(error)}") from error
             except Exception as error:  # damage shows as anything, and `tokenizers` raises a bare Exception
                 raise InputError(f"damaged: {first_line(error)}") from error
 
     def find(self, name: str) -> Path | None:
+        """None only if the file does not exist. A Hub that cannot say so is an error."""
         path = Path(self.source)
         if path.is_dir():
             path = path / self._subfolder / name
             return path if path.is_file() else None
         if path.exists() or path.is_absolute() or self.source.startswith("."):
             raise InputError("no such folder")
-        found = self._fetch(name, _raise_exceptions_for_missing_entries=False)
-        return None if found is None else Path(found)
+        inner = PurePosixPath(self._subfolder, name)
+        try:  # the `cached_file` of `transformers` takes a busy Hub's answer for a missing file
+            path = Path(hf_hub_download(self.source, str(inner), revision=self.revision, **self._hub))
+        except RemoteEntryNotFoundError:
+            return None
+        except LocalEntryNotFoundError as error:
+            if self._is_known_absent(name, error):
+                return None
+            raise
+        self.revision = path.parents[len(inner.parts) - 1].name  # snapshots/COMMIT/inner
+        return path
 
-    def _fetch(self, name: str, **options: Any) -> str | None:
-        from transformers.utils import cached_file  # slow to import, and data commands need none of it
-
-        return cached_file(self.source, name, subfolder=self._subfolder, **self._hub, **options)
+    def _is_known_absent(self, name: str, error: LocalEntryNotFoundError) -> bool:
+        """Whether the cache shows that, where the Hub did not say."""
+        noted, ledger = (
+            try_to_load_from_cache(
+                self.source,
+                str(PurePosixPath(self._subfolder, each)),
+                self._hub.get("cache_dir"),
+                self.revision,
+            )
+            for each in (name, LEDGER)
+        )
+        if noted is not None or hub_answer(error) is not None:
+            return noted is not None
+        if isinstance(ledger, str):
+            return not any(name in names for names in parse_ledger(Path(ledger)).values())
+        return name != CONFIG_NAME and (self._hub.get("local_files_only") or constants.HF_HUB_OFFLINE)
 
     def require(self, name: str) -> Path:
         if (path := self.find(name)) is not None:
             return path
-        if not Path(self.source).is_dir():
-            try:  # `find` takes a refusal for a missing file
-                self._fetch(name)
-            except OSError as error:
-                if (answer := hub_answer(error)) is not None and answer.response.status_code != 404:
-                    raise
         if (inner := Path(self.source, "model")).joinpath(name).is_file():
             raise InputError(f"{name} is missing; a run keeps its bundle in {inner}")
         raise InputError(f"{name} is missing")

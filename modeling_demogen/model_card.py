@@ -8,21 +8,25 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from .held_text import held_by
 from .hub import CARD as CARD
 from .hub import KINDS
 from .rules import priors_of
 
 ANY_SOURCE = "PATH_OR_HUB_ID"
+CODE_NOTICE = (
+    "The .py files here are DemoGen's code: copyright the DemoGen authors, under the Apache License 2.0\n"
+    "(https://www.apache.org/licenses/LICENSE-2.0). It does not cover the weights or any other file."
+)
 
 _MARK = "<!-- DemoGen rewrites this card at every save. Delete this line to keep your edits. -->"
-_WORDS_SHOWN = 200
 _PURPOSES = {
     "demogen": "It answers an instruction in a state with a sequence of actions.",
     "demogen-generator": "It writes instructions that are near a query and make sense in its state.",
     "demogen-bootstrap": "It answers an instruction in a state, with no supports.",
     "demogen-icl": "It composes a query's answer from the query's supports.",
 }
-_NOT_SETTINGS = {"architectures", "auto_map", "custom_pipelines", "results", "transformers_version"}
+_NOT_SETTINGS = {"architectures", "auto_map", "custom_pipelines", "results", "rules", "transformers_version"}
 _TEMPLATE = """---
 {{ card_data }}
 ---
@@ -59,20 +63,19 @@ answer({"instruction": instruction, "state": state})["actions"]
 A state is a list of entities with named attributes. After `import modeling_demogen`, the installed code is
 used, and `trust_remote_code` is not needed.
 {% if retrieves %}
-**This bundle holds all of its training examples,** from which it retrieves supports. It needs `faiss-cpu` and
-`sentence-transformers`.
-{% endif %}{% if familiarity %}
-Its `familiarity.json` holds counts of the short phrases in its training instructions
-{%- if familiarity.exemplars %}, and {{ familiarity.exemplars | length }} of those instructions in full,
-with their answers where the task has no state{% endif %}.
-{% endif %}{% if vocabulary %}
-It knows these words, actions and attributes, and refuses any other:
+It retrieves its supports, which needs `faiss-cpu` and `sentence-transformers`.
+{% endif %}
+## Text that it holds
 
-{{ vocabulary }}
-{% endif %}{% if rules %}
-It was also taught these phrases. It answers in words that it knows, and then rewrites that answer by a rule.
+{% if benchmark -%}
+It was trained on {{ plain(benchmark) }}, a generated benchmark, whose words and phrases are in its files.
+{%- else -%}
+Its files hold common words and phrases of its training data, and its weights may have memorised others.
+{%- endif %}
+{% if held -%}
+These files also hold text from which rows of a user's data may be read:
 
-{% for rule in rules %}- **{{ plain(rule.phrase) }}**: {{ plain(rule.in_words()) }}
+{% for name, what in held.items() %}- {{ plain(name) }}: {{ what }}
 {% endfor %}{% endif %}{% if is_bundle %}
 ## Results
 
@@ -107,8 +110,15 @@ and with `--record` writes them here.
 
 ## Licence and credit
 
-The weights and the code are under the Apache License 2.0.
-
+The model's licence is the one in this card's header, if that names one.
+{{ code_notice }}
+{% for name, base, stated in bases %}
+Its part {{ plain(name) }} is a fine-tune of {{ plain(base) }}, whose conditions apply to it
+{%- if stated.license %} (licence: {{ plain(stated.license_name or stated.license) }}){% endif %}.
+The licence files of that model, if it has any, are in `parts/{{ plain(name) }}/`.
+{% if stated.credit %}
+{{ plain(stated.credit) }}
+{% endif %}{% endfor %}
 DemoGen implements the method of Sam Spilsbury, Pekka Marttinen and Alexander Ilin: "Generating Demonstrations
 for In-Context Compositional Generalization in Grounded Language Learning", EMNLP 2024.
 This model is not theirs.
@@ -132,9 +142,15 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
     model_type, results = config["model_type"], config.get("results")
     is_bundle, kind = model_type == "demogen", KINDS.get(model_type, "model")
     title = f"DemoGen {kind}" + (f" for {results['data']['name']}" if results else "")
+    bases = [
+        (name, part.base_model, getattr(part, "base_licence", None) or {})
+        for name, part in getattr(model, "parts", {}).items()
+        if getattr(part, "base_model", None)
+    ]
     header = ModelCardData(
         model_name=_one_line(title),
-        license="apache-2.0",
+        # The Hub refuses a path here.
+        base_model=[base for _, base, _ in bases if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", base)] or None,
         library_name="transformers",
         tags=list(dict.fromkeys(["demogen", "compositional-generalization", *map(_one_line, tags)])),
         metrics=["exact_match"] if results else None,
@@ -158,13 +174,14 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         is_bundle=is_bundle,
         needs_supports=is_bundle and model.needs_given_supports,
         retrieves=is_bundle and model.retriever is not None,
-        familiarity=getattr(model.bootstrap if is_bundle else model, "familiarity", None),
+        benchmark=model.provenance.benchmark,
+        held=held_by(model),
+        bases=bases,
+        code_notice=CODE_NOTICE,
         decode="decode_words" if model_type == "demogen-generator" else "decode_actions",
-        vocabulary=is_bundle and _vocabulary(model.processor),
         oracle=config.get("oracle"),
         results=results,
         rows=results and [row for split, scores in results["splits"].items() for row in _rows(split, scores)],
-        rules=is_bundle and model.rules,
         priors_of=priors_of,
         settings=_block({name: value for name, value in config.items() if name not in _NOT_SETTINGS}),
         provenance=_block(provenance),
@@ -223,17 +240,6 @@ def _row(label: str, scores: Mapping[str, Any]) -> list[str]:
         " to ".join(f"{end:.3f}" for end in scores.get("interval", ())),
         "" if alone is None else f"{alone:.3f}",
     ]
-
-
-def _vocabulary(processor: Any) -> str:
-    known = {"words": processor.words, "actions": processor.symbols}
-    known |= {f"state.{found['name']}": found["values"] for found in processor.state_schema["attributes"]}
-    return _block(
-        {
-            name: [*values[:_WORDS_SHOWN], "..."] if len(values) > _WORDS_SHOWN else values
-            for name, values in known.items()
-        }
-    )
 
 
 def _block(content: Mapping[str, Any]) -> str:

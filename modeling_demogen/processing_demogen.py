@@ -29,6 +29,7 @@ from .episodes import (
     unfold_loops,
     with_words_deleted,
 )
+from .held_text import Provenance, held_by_processor
 from .hub import SavedFiles
 from .pushing import upload
 from .records import MAX_ACTIONS, InputError, Record, clean_instruction, located
@@ -49,6 +50,7 @@ class DemoGenProcessor(ProcessorMixin):
     """
 
     _auto_class = "AutoProcessor"
+    provenance = Provenance()
 
     def __init__(
         self,
@@ -100,7 +102,9 @@ class DemoGenProcessor(ProcessorMixin):
     def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> "DemoGenProcessor":
         files = SavedFiles(pretrained_model_name_or_path, kwargs)
         with files.loading():
-            return cls._from_files(files)
+            processor = cls._from_files(files)
+            processor.provenance = Provenance.load(files) or Provenance()
+            return processor
 
     @classmethod
     def _from_files(cls, files: SavedFiles) -> "DemoGenProcessor":
@@ -120,7 +124,8 @@ class DemoGenProcessor(ProcessorMixin):
         """Publish in one commit, and return its URL. A model in the repository, and its card, stay."""
         with TemporaryDirectory() as folder:
             self.save_pretrained(folder)
-            return upload(repo_id, {"processor": files_in(Path(folder))}, **options)
+            held = held_by_processor(self, self.provenance)
+            return upload(repo_id, {"processor": files_in(Path(folder))}, held, **options)
 
     @property
     def words(self) -> list[str]:

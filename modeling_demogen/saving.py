@@ -4,20 +4,18 @@ import json
 import re
 import shutil
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from .checksum import add_checksum
-from .hub import CARD, CONFIG_NAME
+from .hub import CARD, CONFIG_NAME, LEDGER, parse_ledger
 from .records import InputError, writing
 
-# Lists what each kind of save or push wrote. Only so can a stale file of ours be told from a user's.
-LEDGER = "demogen_files.json"
 # Old weights would be loaded in place of new shards, however they got there.
 WEIGHTS = "model*.safetensors*"
-_SCRATCH = ".saving"
+SCRATCH = ".partial"
 # Release 0.1 kept no ledger. Its saves wrote these, and all the modules that they import.
 _PROCESSOR_CODE = "processing_demogen.py"
 _FIRST_CODE = ("modeling_bundle.py", "modeling_parts.py", _PROCESSOR_CODE)
@@ -40,52 +38,40 @@ def code_in(folder: Path, first: Collection[str]) -> set[str]:
 
 
 @contextmanager
-def replacing_model(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder to save a model in, and then put that in place of the model in `folder`.
+def replacing(folder: Path, mark: str, stale: Callable[[Collection[str]], Collection[str]]) -> Iterator[Path]:
+    """Yield an empty folder to write in, and then move its files into `folder`. A failure changes nothing.
 
-    What only the old model had goes, and the user's own files stay. After a failure `folder` is as it was.
+    Args:
+        mark: The file without which `folder` does not open. It leaves first and comes back last, so that
+            not even a kill leaves a mixture that opens.
+        stale: Given the new files' names, those of the old files that go even if nothing replaces them.
     """
-    is_new, scratch = not folder.exists(), folder / _SCRATCH
-    new, old = scratch / "new", scratch / "old"
-    shutil.rmtree(scratch, ignore_errors=True)
+    is_new, new, old = not folder.exists(), folder / SCRATCH / "new", folder / SCRATCH / "old"
+    shutil.rmtree(new.parent, ignore_errors=True)
     try:
         with writing(folder):
             new.mkdir(parents=True)
             yield new
-            for path in new.glob("*.safetensors"):
-                add_checksum(path)
-            # A processor here shares modules with the model, so its code must be of the same release.
-            if (folder / _PROCESSOR_CODE).is_file() and not (new / _PROCESSOR_CODE).is_file():
-                package = Path(__file__).parent
-                source = package if (package / _PROCESSOR_CODE).is_file() else folder
-                for name in code_in(source, [_PROCESSOR_CODE]) - files_in(new).keys():
-                    shutil.copyfile(source / name, new / name)
-            names = sorted(files_in(new))
-            (new / LEDGER).write_text(json.dumps({"model": names}, indent=2) + "\n", encoding="utf-8")
-            _swap(folder, new, old, [*names, LEDGER])
+            names = [path.relative_to(new).as_posix() for path in sorted(new.rglob("*")) if path.is_file()]
+            if taken := [folder / name for name in names if (folder / name).is_dir()]:
+                raise InputError(f"{taken[0]} is a folder, where a file must be saved; move it away")
+            leaving = sorted({*stale(names), *names}, key=lambda name: (name != mark, name))
+            old.mkdir()
+            _move(
+                [(folder / name, old / name) for name in leaving if (folder / name).is_file()]
+                + [(new / name, folder / name) for name in sorted(names, key=lambda name: name == mark)]
+            )
+            for emptied in sorted({(folder / name).parent for name in leaving} - {folder}, reverse=True):
+                with suppress(OSError):
+                    emptied.rmdir()
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        shutil.rmtree(new.parent, ignore_errors=True)
         if is_new:
             with suppress(OSError):
                 folder.rmdir()  # if it is empty
 
 
-def _swap(folder: Path, new: Path, old: Path, names: list[str]) -> None:
-    """config.json leaves first and comes back last, so that not even a kill leaves a mixture that loads."""
-    ours, moves = _saved_before(folder, names), []
-    for name in sorted(ours.union(names), key=lambda name: (name != CONFIG_NAME, name)):
-        path, place = folder / name, old / name
-        if path.is_dir() and name in names:
-            raise InputError(f"{path} is a folder, where the model needs a file; move it away")
-        if not path.is_file():
-            continue
-        if name.endswith(".py") and name not in ours and path.read_bytes() != (new / name).read_bytes():
-            place = path
-            while place.exists():
-                place = place.with_name(f"{place.name}.bak")
-            warnings.warn(f"the model needs the name {name}, so yours is now {place}", stacklevel=2)
-        moves.append((path, place))
-    moves += [(new / name, folder / name) for name in sorted(names, key=lambda name: name == CONFIG_NAME)]
+def _move(moves: list[tuple[Path, Path]]) -> None:
     try:
         for source, target in moves:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -95,12 +81,33 @@ def _swap(folder: Path, new: Path, old: Path, names: list[str]) -> None:
             if target.exists() and not source.exists():
                 target.replace(source)
         raise
-    for emptied in {(folder / name).parent for name in ours} - {folder}:
-        with suppress(OSError):
-            emptied.rmdir()
 
 
-def _saved_before(folder: Path, names: list[str]) -> set[str]:
+@contextmanager
+def replacing_model(folder: Path) -> Iterator[Path]:
+    """As `replacing`. What only the old model had goes, and the user's own files stay."""
+    with replacing(folder, CONFIG_NAME, lambda names: _saved_before(folder, names)) as new:
+        yield new
+        for path in new.glob("*.safetensors"):
+            add_checksum(path)
+        # A processor here shares modules with the model, so its code must be of the same release.
+        if (folder / _PROCESSOR_CODE).is_file() and not (new / _PROCESSOR_CODE).is_file():
+            package = Path(__file__).parent
+            source = package if (package / _PROCESSOR_CODE).is_file() else folder
+            for name in code_in(source, [_PROCESSOR_CODE]) - files_in(new).keys():
+                shutil.copyfile(source / name, new / name)
+        names = sorted(files_in(new))
+        (new / LEDGER).write_text(json.dumps({"model": names}, indent=2) + "\n", encoding="utf-8")
+        for name in {name for name in names if name.endswith(".py")} - _saved_before(folder, names):
+            if (folder / name).is_file() and (folder / name).read_bytes() != (new / name).read_bytes():
+                kept = name
+                while (folder / kept).exists():
+                    kept += ".bak"
+                shutil.copy(folder / name, new / kept)
+                warnings.warn(f"the model needs the name {name}, so yours is now {kept}", stacklevel=2)
+
+
+def _saved_before(folder: Path, names: Collection[str]) -> set[str]:
     """The files in `folder` that belong to the model which `names` will replace."""
     listed = parse_ledger(folder / LEDGER).get("model", [])
     if (folder / CONFIG_NAME).is_file():
@@ -122,13 +129,6 @@ def _saved_before(folder: Path, names: list[str]) -> set[str]:
 
     variants = {variant(name) for name in names if fnmatch(name, WEIGHTS)}
     return ours | {path.name for path in folder.glob(WEIGHTS) if variant(path.name) in variants}
-
-
-def parse_ledger(path: Path) -> dict[str, list[str]]:
-    try:
-        return {kind: list(map(str, names)) for kind, names in json.loads(path.read_bytes()).items()}
-    except (AttributeError, FileNotFoundError, TypeError, ValueError):
-        return {}  # an edited ledger cannot say what is ours, so nothing is deleted on its word
 
 
 def files_in(folder: Path) -> dict[str, Path | bytes]:

@@ -1,6 +1,7 @@
 """What all three models share: initialising, loading, saving and pushing, their interface, and decoding."""
 
 import copy
+import inspect
 from collections.abc import Hashable, Sequence
 from itertools import product
 from pathlib import Path
@@ -18,7 +19,8 @@ from .checksum import verify_checksum
 from .configuration_demogen import GeneratorConfig, Seq2SeqConfig
 from .episodes import END, FIRST_ID, IGNORED_LABEL, PAD, SPECIAL_TOKENS, START
 from .frame import MAX_OFFSET
-from .hub import SavedFiles
+from .held_text import Provenance, held_by
+from .hub import LEDGER, SavedFiles, first_line
 from .layers import (
     CHOICES,
     OFFSETS,
@@ -34,12 +36,13 @@ from .layers import (
     recording,
     values_of,
 )
-from .model_card import CARD, card_text, is_users_card
+from .model_card import CARD, CODE_NOTICE, card_text, is_users_card
 from .pushing import upload
 from .records import InputError
 from .saving import files_in, replacing_model
+from .scrubbing import published_results
 
-_PUSH_OPTIONS = ("commit_description", "commit_message", "create_pr", "private", "revision", "token")
+_PUSH_OPTIONS = inspect.getfullargspec(upload).kwonlyargs
 KEPT_SHARE = 0.85  # of a batch. Dropping its finished rows copies the cache, so it waits for several.
 
 
@@ -49,11 +52,24 @@ def _is_later_rank() -> bool:
     return distributed.is_available() and distributed.is_initialized() and distributed.get_rank() > 0
 
 
+def _one_device(device_map: Any) -> Any:
+    """These models read each other's tensors directly, so they cannot be spread over devices.
+
+    `_no_split_modules` would not do: the library always divides a model between its children.
+    """
+    if device_map in ("auto", "balanced", "balanced_low_0", "sequential"):
+        return str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    if isinstance(device_map, dict) and len(set(map(str, device_map.values()))) > 1:
+        raise InputError("device_map names several devices, but this model runs on one")
+    return device_map
+
+
 class DemoGenPreTrainedModel(PreTrainedModel):
     # With this, saving also copies the code, so that a folder loads where this package is absent.
     _auto_class = "AutoModelForSeq2SeqLM"
     _supports_sdpa = True
     supports_gradient_checkpointing = True
+    provenance = Provenance()
 
     def _check_and_adjust_attn_implementation(
         self, attn_implementation: str | None, *args: Any, **kwargs: Any
@@ -87,19 +103,26 @@ class DemoGenPreTrainedModel(PreTrainedModel):
         """As in `transformers`, but never from a pickle, and never with weights missing or left over."""
         wants_report = kwargs.pop("output_loading_info", False)
         kwargs |= {"use_safetensors": True, "trust_remote_code": False}
+        kwargs["device_map"] = _one_device(kwargs.get("device_map"))
         files = SavedFiles(pretrained_model_name_or_path, kwargs)
         with files.loading():
+            # The ledger tells a later load, offline, what exists. The library would pass over the other.
+            for name in (LEDGER, "generation_config.json"):
+                files.find(name)
             for path in files.check_model(cls.config_class.model_type):
                 verify_checksum(path)
-            model, report = super().from_pretrained(
-                pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
-            )
+            kwargs |= {"revision": files.revision, "output_loading_info": True}
+            try:
+                model, report = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+            except (TypeError, ValueError) as error:  # as for an option that does not exist
+                raise InputError(first_line(error)) from error
             for kind, fault in (("missing_keys", "missing"), ("unexpected_keys", "left over")):
                 if names := sorted(report[kind]):
                     raise InputError(
                         f"not a whole {cls.__name__}; {len(names)} weights are {fault}, such as {names[0]}"
                     )
             model._load_companions(files)
+            (Provenance.load(files) or Provenance.from_results(model)).give_to(model)
         return (model, report) if wants_report else model
 
     def _load_companions(self, files: SavedFiles) -> None:
@@ -121,8 +144,12 @@ class DemoGenPreTrainedModel(PreTrainedModel):
         if not is_main_process or _is_later_rank():
             super().save_pretrained(folder, False, **kwargs)
             return
+        if results := getattr(self.config, "results", None):
+            self.config.results = published_results(results)  # which an earlier release may not have done
         with replacing_model(folder) as new:
             self._save_companions(new)
+            self.provenance.save(new)
+            (new / "CODE_NOTICE.txt").write_text(CODE_NOTICE + "\n", encoding="utf-8")
             super().save_pretrained(new, **kwargs)
             if not is_users_card(folder / CARD):
                 (new / CARD).write_text(card_text(self), encoding="utf-8")
@@ -132,12 +159,15 @@ class DemoGenPreTrainedModel(PreTrainedModel):
     def push_to_hub(
         self, repo_id: str, *, max_shard_size: int | str = "50GB", tags: Sequence[str] = (), **options: Any
     ) -> str:
-        """Publish in one commit, and return its URL. `options` are the usual ones, such as `private`."""
+        """Publish in one commit, and return its URL.
+
+        `options` are the usual ones, such as `private`, and `share_examples`, `license` and `dry_run`.
+        """
         tags = [*(self.model_tags or ()), *([tags] if isinstance(tags, str) else tags or ())]
         with TemporaryDirectory() as folder:
             self.save_pretrained(folder, max_shard_size=max_shard_size)
             files = files_in(Path(folder)) | {CARD: card_text(self, repo_id, tags).encode()}
-            return upload(repo_id, {"model": files}, **options)
+            return upload(repo_id, {"model": files}, held_by(self), **options)
 
 
 # Earlier releases of transformers 5, such as 5.17, have the cache's old name.

@@ -1,5 +1,8 @@
+import ast
 import configparser
+import re
 import sys
+from importlib.metadata import packages_distributions
 
 import pytest
 
@@ -24,6 +27,22 @@ def test_the_wheel_takes_every_package_and_installs_only_our_two_names(setup):
     }
     assert set(setup["options"]["packages"].split()) == found
     assert {name.split(".")[0] for name in found} == {"demogen", "modeling_demogen"}
+
+
+def test_every_library_that_the_source_imports_is_declared(setup):
+    listed = " ".join([setup["options"]["install_requires"], *setup["options.extras_require"].values()])
+    declared = {name.lower().replace("-", "_") for name in re.findall(r"[\w-]+", listed)}
+    folders = re.findall(r"= (\S+)", setup["options"]["package_dir"])
+    imported = {
+        (node.module if isinstance(node, ast.ImportFrom) else node.names[0].name).partition(".")[0]
+        for folder in folders
+        for path in (ROOT / folder).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and not node.level)
+    }
+    makers = packages_distributions()
+    libraries = imported - {*sys.stdlib_module_names, "demogen", "modeling_demogen"}
+    assert {makers.get(name, [name])[0].lower().replace("-", "_") for name in libraries} - declared == set()
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):

@@ -6,18 +6,17 @@ uninterrupted one, and any number of processes shares out the same global batch.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.state import AcceleratorState
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
-from accelerate.utils import parse_choice_from_env
+from accelerate.utils import parse_choice_from_env, parse_flag_from_env
 
-from demogen.datasets_scripts.runtime.processes import on_cpu, processes, progress
+from demogen.datasets_scripts.runtime.processes import agreed, on_cpu, processes, progress
 from demogen.train.checkpoint import load_checkpoint, save_checkpoint, trainable, whole
 from demogen.train.optimizer import learning_rate, make_optimizer
 from demogen.train.packed import Batch, PackedBatch
@@ -32,6 +31,7 @@ LOG_EVERY = 50
 DEV_EXAMPLES = 512
 DEV_BATCH = 32
 MOST_SHAPES = 64  # of all the stages of a run, which share one `forward`
+_HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 Curve = list[dict[str, float]]
 BatchMaker = Callable[[int, np.random.Generator], Batch]
@@ -86,6 +86,11 @@ def train(
     if stage.initialize is not None:
         stage.initialize(model)
     accelerator = _start_accelerator(stage)
+    half = _HALVES.get(_precision(stage))
+    if half is not None:
+        autocast = torch.autocast(accelerator.device.type, half)
+        objective = replace(objective, loss=autocast(objective.loss), score=autocast(objective.score))
+    scaler = torch.amp.GradScaler(accelerator.device.type, enabled=half == torch.float16)
     parts = accelerator.num_processes * accelerator.gradient_accumulation_steps
     if settings.batch_size < parts:
         raise InputError(
@@ -95,15 +100,15 @@ def train(
     if not accelerator.is_fsdp2:  # which moves one shard at a time, as the whole may not fit
         model.to(accelerator.device)
     optimizer = make_optimizer(model, settings)
-    wrapped, wrapped_optimizer = accelerator.prepare(model.train(), optimizer)
+    wrapped, _ = accelerator.prepare(model.train(), optimizer)
     is_packed = isinstance(settings, EpisodeTraining) and settings.packed
     stepped = _compiled(wrapped) if stage.runtime.compile and is_packed else wrapped
     checkpoint = stage.folder / stage.checkpoint
     done: dict[str, Any] = {"step": 0, "curve": [], "scaler": None}
-    if checkpoint.exists():
+    if agreed(checkpoint.exists):
         done = load_checkpoint(checkpoint, model, optimizer)
-    if accelerator.scaler is not None and done["scaler"]:
-        accelerator.scaler.load_state_dict(done["scaler"])
+    if done["scaler"]:
+        scaler.load_state_dict(done["scaler"])
 
     curve: Curve = done["curve"]
     losses = []
@@ -116,11 +121,14 @@ def train(
             torch.manual_seed(int(random.integers(1 << 62)) + accelerator.process_index)
             for group in optimizer.param_groups:
                 group["lr"] = learning_rate(settings, step)
-            losses.append(_accumulate_gradient(accelerator, stepped, make_batch(step, random), objective))
+            batch = make_batch(step, random)
+            losses.append(_accumulate_gradient(accelerator, scaler, stepped, batch, objective))
+            scaler.unscale_(optimizer)
             if settings.max_grad_norm is not None:
                 accelerator.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
-            wrapped_optimizer.step()
-            wrapped_optimizer.zero_grad()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
             bar.update()
 
             finished = step + 1
@@ -135,10 +143,8 @@ def train(
                 accelerator.log({f"{stage.name}/{name}": value for name, value in metrics.items()}, finished)
                 bar.set_postfix(loss=f"{metrics['loss']:.4f}", refresh=False)
             if is_checkpoint:
-                scaler = accelerator.scaler and accelerator.scaler.state_dict()
-                save_checkpoint(
-                    checkpoint, model, optimizer, {"step": finished, "curve": curve, "scaler": scaler}
-                )
+                done = {"step": finished, "curve": curve, "scaler": scaler.state_dict()}
+                save_checkpoint(checkpoint, model, optimizer, done)
 
     # `end_training` would also close the process group, which the next stage needs.
     for tracker in accelerator.trackers:
@@ -163,16 +169,19 @@ def _compiled(model: Any) -> Any:
     return torch.compile(model, dynamic=False)
 
 
+def _precision(stage: Stage) -> str:
+    return stage.runtime.mixed_precision or parse_choice_from_env("ACCELERATE_MIXED_PRECISION", "no")
+
+
 def _start_accelerator(stage: Stage) -> Accelerator:
     check_trackers(stage.runtime.report_to)
     processes()  # which starts the process group with our timeout
-    precision = stage.runtime.mixed_precision or parse_choice_from_env("ACCELERATE_MIXED_PRECISION", "no")
-    # Accelerate keeps one precision for a whole interpreter, and has no public way to change it.
-    if AcceleratorState._shared_state.get("_mixed_precision", precision) != precision:
-        AcceleratorState._reset_state()
+    # Accelerate keeps one precision for a whole interpreter, so `train` does its own autocasting.
+    # Only FSDP must be told, to gather its shards in bfloat16.
+    gathers_halves = parse_flag_from_env("ACCELERATE_USE_FSDP") and _precision(stage) == "bf16"
     accelerator = Accelerator(
         cpu=on_cpu(),
-        mixed_precision=precision,
+        mixed_precision="bf16" if gathers_halves else "no",
         gradient_accumulation_steps=stage.runtime.gradient_accumulation,
         log_with=list(stage.runtime.report_to) or None,
         project_dir=stage.folder.parent / "logs",
@@ -184,7 +193,7 @@ def _start_accelerator(stage: Stage) -> Accelerator:
 
 
 def _accumulate_gradient(
-    accelerator: Accelerator, model: Any, batch: Batch, objective: Objective
+    accelerator: Accelerator, scaler: torch.amp.GradScaler, model: Any, batch: Batch, objective: Objective
 ) -> torch.Tensor:
     """Run this process's share of the global batch, and return its part of the mean loss a token."""
     passes = accelerator.gradient_accumulation_steps
@@ -194,9 +203,9 @@ def _accumulate_gradient(
     for part in parts:
         # Processes may have different numbers of parts, and meet only in the last.
         with nullcontext() if part is parts[-1] else accelerator.no_sync(model):
-            loss = objective.loss(model, part, accelerator.device) * (_tokens(part) / _tokens(batch))
+            loss = objective.loss(model, part, accelerator.device).float() * (_tokens(part) / _tokens(batch))
             # Accelerate averages over processes and passes, but these parts are already weighted.
-            accelerator.backward(loss * accelerator.num_processes * passes)
+            accelerator.backward(scaler.scale(loss * accelerator.num_processes * passes))
         total += loss.detach()
     return total
 

@@ -123,7 +123,8 @@ class PackedEpisodes:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=True)
+    """CUDA has read the array by the time this returns. MPS might read it after it is freed."""
+    return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=device.type == "cuda")
 
 
 def looked_up(names: Sequence[str], inputs: Inputs, tables: Tensor) -> Inputs:

@@ -2,15 +2,15 @@
 
 import multiprocessing
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import parse_flag_from_env
+from accelerate.utils import broadcast_object_list, parse_flag_from_env
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
@@ -20,6 +20,8 @@ from demogen.datasets_scripts.runtime.files import exclusive
 # If one dies, the launcher stops all.
 LONGEST_WAIT = timedelta(days=7)
 WORKER = "demogen-worker"
+
+Answer = TypeVar("Answer")
 
 
 def on_cpu() -> bool:
@@ -35,6 +37,14 @@ def processes() -> PartialState:
 def is_worker() -> bool:
     """Whether `workers` forked this process."""
     return multiprocessing.current_process().name == WORKER
+
+
+def agreed(question: Callable[[], Answer]) -> Answer:
+    """The main process's answer, on all. Use it for any look at the disk that decides what all do next.
+
+    A network file system may show each node another state, and remembers that a file was absent.
+    """
+    return broadcast_object_list([question() if processes().is_main_process else None])[0]
 
 
 @contextmanager

@@ -18,10 +18,9 @@ from demogen.datasets_scripts.runtime.digests import file_digest, rows_digest
 from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
 from demogen.datasets_scripts.storage.card import CARD, card_text
 from demogen.datasets_scripts.storage.hub import local_folder
+from demogen.datasets_scripts.storage.publishing import push_dataset
 from demogen.datasets_scripts.worlds import origin
 from modeling_demogen.answers import divide
-from modeling_demogen.model_card import ANY_SOURCE
-from modeling_demogen.pushing import upload
 from modeling_demogen.records import InputError, Record, located
 
 FORMAT_VERSION = 2  # in which `actions` may be text, and instructions keep their spelling
@@ -148,12 +147,7 @@ class StoredDataset:
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Publish in one commit, and return its URL. `options` are as for a model: `private` and so on."""
         self.verify()
-        if not (self.folder / CARD).is_file():  # its header is how `datasets` finds the splits
-            raise InputError(f"{self.folder}: damaged: {CARD} is missing or has changed")
-        names = [MANIFEST, *(name for shards in self.files.values() for name in shards)]
-        files: dict[str, Path | bytes] = {name: self.folder / name for name in names}
-        files[CARD] = (self.folder / CARD).read_bytes().replace(ANY_SOURCE.encode(), repo_id.encode())
-        return upload(repo_id, {"dataset": files}, **options)
+        return push_dataset(self.folder / MANIFEST, repo_id, **options)
 
     def _size(self, split: str) -> int:
         if split not in self.sizes:

@@ -1,7 +1,7 @@
 """Saved models, by the name that a user typed: opening them, and recording their results."""
 
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from transformers.utils import CONFIG_NAME, logging
@@ -14,13 +14,12 @@ from demogen.datasets_scripts.worlds import WORLDS
 from demogen.train.loop import FINISHED
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, GeneratorModel, InputError
 from modeling_demogen.model_card import CARD, card_text, is_users_card
-
-_NOT_PUBLISHED = ("learning_curves", "seconds")
+from modeling_demogen.scrubbing import published_results
 
 
 def locate_bundle(source: str) -> Path:
     """The folder of a model, given that folder, its run's folder or a Hub id."""
-    folder = local_folder(source, "model", ["*.json", "*.safetensors"])
+    folder = local_folder(source, "model", ["*.json", "*.safetensors", "parts/*"])
     if (folder / "model" / CONFIG_NAME).is_file():
         folder /= "model"
     if not (folder / CONFIG_NAME).is_file():
@@ -54,29 +53,18 @@ def attach_results(folder: Path, results: Mapping[str, Any]) -> None:
         raise InputError(f"{folder}: these results were measured on other weights")
     if results.get("rules", []) != [rule.describe() for rule in bundle.rules]:
         raise InputError(f"{folder}: these results were measured with other rules")
-    kept = {name: _without_paths(value) for name, value in results.items() if name not in _NOT_PUBLISHED}
+    kept = published_results(results)
     world = WORLDS.get(results["data"]["world"])
     if world and world.name != "gscan":  # every card credits gSCAN
         kept["credit"] = world.credit
     bundle.config.results = kept | {"measured_on": bundle.fingerprint()}
     card = card_text(bundle)
+    bundle.provenance.save(folder)  # an earlier release's is read off the results that these replace
     with atomic(folder / CONFIG_NAME) as scratch:
         bundle.config.to_json_file(scratch)
     if not is_users_card(folder / CARD):
         with atomic(folder / CARD) as scratch:
             scratch.write_text(card, encoding="utf-8")
-
-
-def _without_paths(value: Any) -> Any:
-    """Cut each absolute path down to its last part: it would publish a user's name and folders."""
-    if isinstance(value, Mapping):
-        return {name: _without_paths(inner) for name, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_paths(inner) for inner in value]
-    if isinstance(value, str | Path):
-        paths = (PurePosixPath(value), PureWindowsPath(value))
-        return next((path.name for path in paths if path.is_absolute()), str(value))
-    return value
 
 
 def load_solvers(source: str) -> tuple[DemoGenProcessor, GeneratorModel | None, BootstrapModel]:

@@ -79,7 +79,7 @@ def test_the_command_writes_a_bundle_that_knows_the_words_and_answers_the_rest_a
     assert [record["rules"][0]["phrase"] for record in found] == ["daxly", "while dancing"]
     others = [{"instruction": f"pull a circle {word}", "state": STATE} for word in ("", "while spinning")]
     assert answer(others) == loaded.predict(others)
-    assert "**while dancing**" in (tmp_path / "new" / "README.md").read_text()
+    assert "dancing" not in (tmp_path / "new" / "README.md").read_text()
     assert not hasattr(answer.model.config, "results")
 
     status, _, message = demogen(capsys, "teach", TRAINED_BUNDLE, *options)
@@ -183,7 +183,7 @@ def test_slips_in_a_taught_phrase(bundle):
 def test_a_release_without_rules_refuses_a_bundle_with_them(bundle, tmp_path, monkeypatch):
     bundle.teach(HOP | {"instruction": "walk to a circle <b>|*x*"})
     bundle.save_pretrained(tmp_path)
-    assert "**&#60;b&#62;&#124;&#42;x&#42;**" in (tmp_path / "README.md").read_text()
+    assert "1 taught rule" in (tmp_path / "README.md").read_text()
     version = json.loads((tmp_path / "config.json").read_text())["format_version"]
     monkeypatch.setattr(configuration_demogen, "FORMAT_VERSION", 1)
     with pytest.raises(InputError, match="upgrade"):

@@ -12,8 +12,9 @@ from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.hf_builder import BenchmarkBuilder
 from demogen.datasets_scripts.importing.original import SPLITS
 from demogen.datasets_scripts.runtime.files import exclusive
-from demogen.datasets_scripts.storage import open_dataset, output_folder
+from demogen.datasets_scripts.storage import open_dataset
 from demogen.datasets_scripts.worlds.gscan import splits as gscan_splits
+from modeling_demogen import saving
 from modeling_demogen.records import DemoGenError, InputError
 from tests.reference import reference_file
 
@@ -115,16 +116,14 @@ def test_rerunning_keeps_refuses_or_overwrites(tmp_path, load):
     assert (out / "data" / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("step", [(builder, "finish_dataset"), (output_folder, "_move_in")])
+@pytest.mark.parametrize("step", [(builder, "finish_dataset"), (saving, "_move")])
 def test_a_killed_build_is_redone_with_the_same_rows(tmp_path, monkeypatch, small_gscan, step):
     def kill(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(*step, kill)
-        patch.setattr(
-            output_folder.shutil, "rmtree", lambda *_, **__: None
-        )  # a killed process tidies nothing
+        patch.setattr(saving.shutil, "rmtree", lambda *_, **__: None)  # a killed process tidies nothing
         build_dataset("gscan", tmp_path, seed=3, fraction=0.005)
     with pytest.raises(InputError, match="unfinished"):
         open_dataset(tmp_path)

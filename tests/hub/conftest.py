@@ -13,6 +13,7 @@ from huggingface_hub import constants
 from demogen import cli
 from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
+from demogen.train.provenance import note_provenance
 from modeling_demogen import (
     BootstrapConfig,
     BootstrapModel,
@@ -121,6 +122,7 @@ def make_bundle(processor, data):
             optimizer.step()
             optimizer.zero_grad()
             if step % 20 == 0 and all(END in tokens for tokens in bundle.bootstrap.generate(**batch)):
+                note_provenance(bundle, data, processor)
                 return bundle
         pytest.fail("the bootstrap did not learn to end its answers")
 

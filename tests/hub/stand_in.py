@@ -43,6 +43,7 @@ class StandInHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.strays, self.cut = {}, {}, [], None
+        self.requests = []
 
     def files(self, repo_id, kind="model"):
         return self.repos[kind, repo_id].files
@@ -71,6 +72,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def route(self):
         address = urlsplit(self.path)
+        self.server.requests.append(self.path)
         self.query = parse_qs(address.query)
         for methods, pattern, action in ROUTES:
             if self.command in methods and (match := re.fullmatch(pattern, address.path)):
@@ -202,6 +204,17 @@ class Handler(BaseHTTPRequestHandler):
         repo.commits[sha] = files
         prefix = "datasets/" if name["kind"] == "dataset" else ""
         self.reply({"commitOid": sha, "commitUrl": f"{self.server.url}/{prefix}{name['id']}/commit/{sha}"})
+
+
+def refuse(monkeypatch, method, *refusal, where=""):
+    allowed = getattr(Handler, method)
+
+    def refusing(self, *arguments, **options):
+        if where in self.path:
+            raise Refusal(*refusal)
+        return allowed(self, *arguments, **options)
+
+    monkeypatch.setattr(Handler, method, refusing)
 
 
 def _entry(path, content):

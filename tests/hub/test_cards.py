@@ -21,7 +21,6 @@ def test_results_survive_a_load_a_save_and_a_push(hub, demogen, saved, results, 
     demogen("push", tmp_path / "again", "me/bundle")
 
     for card in (ModelCard.load(saved / "README.md"), ModelCard.load("me/bundle")):
-        assert card.data.license == "apache-2.0"
         figure = {found.dataset_split: found for found in card.data.eval_results}["test_h"]
         assert figure.metric_value == 0.625
         assert figure.metric_name == "Exact match (oracle, leak: gold filter)"
@@ -63,7 +62,7 @@ def test_a_users_text_stays_text(saved, results):
     results["data"]["name"] = "<img src=x>\n---\nlicense: mit\n# [a](b) {{ 7 * 7 }}"
     attach_results(saved, results)
     card = ModelCard.load(saved / "README.md")
-    assert card.data.license == "apache-2.0"
+    assert card.data.license is None
     prose = "\n".join(line for line in card.text.splitlines() if not line.startswith("    "))
     assert "{{ 7 &#42; 7 }}" in prose
     assert not any(markup in prose for markup in ("<img", "[a](b)", "\n---"))

@@ -8,10 +8,11 @@ from huggingface_hub import HfApi, ModelCard
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 
 from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
-from demogen.datasets_scripts.storage import open_dataset, read_manifest
-from modeling_demogen import DemoGenError, DemoGenModel, InputError
+from demogen.datasets_scripts.storage import open_dataset, publishing, read_manifest
+from demogen.datasets_scripts.strategies import support_sets
+from modeling_demogen import BootstrapModel, DemoGenError, DemoGenModel, InputError
 from tests.comparing import assert_same_records
-from tests.hub.stand_in import Handler, Refusal
+from tests.hub.stand_in import Handler, refuse
 
 LOAD_DATASETS = """
 import json, os, sys
@@ -36,7 +37,7 @@ def test_every_model_and_the_processor_come_back(hub, bundle, queries):
         assert f'"me/{name}"' in ModelCard.load(f"me/{name}").text
 
 
-def test_commands_take_hub_ids_and_strangers_load_the_data(hub, demogen, saved, data):
+def test_commands_take_hub_ids_and_strangers_load_the_data(hub, demogen, saved, data, monkeypatch):
     assert demogen("push", saved.parent, "me/bundle").startswith(f"{hub.url}/me/bundle/commit/")
     data.push_to_hub("me/data")
     scores = [
@@ -45,11 +46,14 @@ def test_commands_take_hub_ids_and_strangers_load_the_data(hub, demogen, saved, 
     ]
     assert scores[0] == scores[1]
 
+    monkeypatch.setattr(support_sets, "QUERIES_IN_SHARD", 1)
+    monkeypatch.setattr(publishing, "MOST_SHARDS", 3)
     sources = ["--model", "me/bundle", "--data", "me/data"]
-    demogen("supports", "demogen", *sources, "--splits", "dev", "--limit", 2, "--out", "made")
+    demogen("supports", "demogen", *sources, "--splits", "dev", "--limit", 5, "--out", "made")
     demogen("push", "made", "me/supports")
-    supports = open_dataset("me/supports")
-    assert supports.content_hash == open_dataset("made").content_hash
+    supports, made = open_dataset("me/supports"), open_dataset("made")
+    assert [len(each.files["dev"]) for each in (made, supports)] == [5, 3]
+    assert (supports.content_hash, list(supports.rows("dev"))) == (made.content_hash, list(made.rows("dev")))
 
     command = [sys.executable, "-c", LOAD_DATASETS, "me/data", "me/supports"]
     stranger = subprocess.run(command, capture_output=True, text=True)
@@ -73,18 +77,16 @@ def test_a_stage_folder_gives_only_its_models_files(hub, demogen, bundle, tmp_pa
     assert error == "me/stage: not a DemoGen bundle, but a DemoGen bootstrap\n"
 
 
-def test_pushing_again_removes_our_stale_files_and_no_others(hub, demogen, make_bundle, saved):
-    (saved / "retrieval").mkdir()
-    (saved / "retrieval" / "index.json").write_text("{}")
+def test_pushing_again_removes_our_stale_files_and_no_others(hub, demogen, bundle, saved):
     demogen("push", saved, "me/bundle")
-    assert "retrieval/index.json" in hub.files("me/bundle")
+    assert "usage.json" in hub.files("me/bundle")
     HfApi().upload_file(path_or_fileobj=b"mine", path_in_repo="train.py", repo_id="me/bundle")
 
-    baseline = make_bundle(generator=False, icl=False)
-    baseline.push_to_hub("me/bundle", max_shard_size=8000)
-    assert not {"retrieval/index.json", "model.safetensors"} & set(hub.files("me/bundle"))
+    alone = bundle.bootstrap
+    alone.push_to_hub("me/bundle", max_shard_size=8000)
+    assert not {"usage.json", "model.safetensors"} & set(hub.files("me/bundle"))
     assert hub.files("me/bundle")["train.py"] == b"mine"
-    assert weights_fingerprint(DemoGenModel.from_pretrained("me/bundle")) == weights_fingerprint(baseline)
+    assert weights_fingerprint(BootstrapModel.from_pretrained("me/bundle")) == weights_fingerprint(alone)
 
 
 def test_a_private_push_is_private_or_refused(hub, demogen, saved, data, monkeypatch):
@@ -134,17 +136,6 @@ def test_what_is_unfit_never_reaches_the_hub(hub, demogen, saved, data, tmp_path
     with pytest.raises(InputError, match="dev-00000"):
         copy.push_to_hub("me/x")
     assert hub.repos == {}
-
-
-def refuse(monkeypatch, method, *refusal, where=""):
-    allowed = getattr(Handler, method)
-
-    def refusing(self, *arguments, **options):
-        if where in self.path:
-            raise Refusal(*refusal)
-        return allowed(self, *arguments, **options)
-
-    monkeypatch.setattr(Handler, method, refusing)
 
 
 def test_a_rejected_card_comes_with_all_its_reasons(hub, demogen, saved, monkeypatch):

@@ -8,7 +8,8 @@ import pytest
 from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from modeling_demogen import BootstrapModel, DemoGenError, DemoGenModel, DemoGenProcessor
-from modeling_demogen.saving import LEDGER, code_in
+from modeling_demogen.hub import LEDGER
+from modeling_demogen.saving import code_in
 from tests.hub.damage import no_file_larger_than
 from tests.release.stored import BUNDLES, copy_with_code
 
