@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from demogen.datasets_scripts.storage import StoredDataset, locate, read_manifest
 from demogen.datasets_scripts.storage.card import has_other_splits, is_from_original
+from demogen.datasets_scripts.storage.repeats import contradictions
 from demogen.datasets_scripts.storage.states import short_hash, states_and_hashes
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, World, find_world, grid, origin, wording
 from demogen.datasets_scripts.worlds.gsrr.language import are_copies
@@ -24,6 +25,7 @@ _AGREEMENTS = {
     "rule_agrees": "break the split rules",
 }
 _UNJUDGED = "outside_grammar"
+CHANCE_OVERLAP = 0.05
 
 
 @dataclass
@@ -54,7 +56,10 @@ def check_dataset(source: str | Path) -> dict[str, Any]:
         except (OSError, ValueError, pa.ArrowException) as error:
             raise InputError(f"{source}: damaged: {problems[0] if problems else error}") from None
 
-    splits = {}
+    splits, notes = {}, list[str]()
+    has_states = "state" in dataset.schema.names and pa.types.is_struct(
+        dataset.schema.field("state").type.value_type
+    )
     for split, tally in tallies.items():
         counts = {"examples": tally.lengths.total()}
         if counts["examples"] != dataset.sizes[split]:
@@ -71,18 +76,26 @@ def check_dataset(source: str | Path) -> dict[str, Any]:
             counts[_UNJUDGED] = tally.counts[_UNJUDGED]
         if split != "train" and "train" in tallies:
             counts |= _against_train(split, tally, tallies["train"], world)
-            problems += _leaks(split, counts, world)
+            leaks = list(_leaks(split, counts, world, tally, tallies["train"]))
+            # Where a query is only what people wrote, a fair sample repeats train as train repeats itself.
+            repeats = np.unique(tallies["train"].queries, return_counts=True)[1]
+            chance = CHANCE_OVERLAP + repeats[repeats > 1].sum() / repeats.sum()
+            is_chance = not has_states and counts["train_overlap"] <= chance * counts["examples"]
+            (notes if is_chance else problems).extend(leaks)
         splits[split] = counts | {
             "min_actions": min(tally.lengths, default=0),
             "max_actions": max(tally.lengths, default=0),
             "total_actions": sum(length * count for length, count in tally.lengths.items()),
         }
+    if not problems:
+        problems += filter(None, [contradictions(dataset)])
     return {
         "name": dataset.name,
         "world": dataset.world,
         "content_hash": dataset.content_hash,
         "splits": splits,
         "problems": problems,
+        "notes": notes,
     }
 
 
@@ -116,11 +129,18 @@ def _against_train(split: str, tally: _Tally, train: _Tally, world: World | None
     return counts
 
 
-def _leaks(split: str, counts: dict[str, int], world: World | None) -> Iterator[str]:
+def _leaks(
+    split: str, counts: dict[str, int], world: World | None, tally: _Tally, train: _Tally
+) -> Iterator[str]:
     # Scenes with few objects recur by chance. The benchmark lets dev repeat them, and a few-shot example too.
     has_shots = world and split in world.rules and world.rules[split].shots
     if counts["train_overlap"] and split != "dev" and not has_shots:
-        yield f"{split}: {counts['train_overlap']} have the state and instruction of a training example"
+        row = int(np.isin(tally.queries, train.queries).argmax())
+        yield (
+            f"{split}: {counts['train_overlap']} have the state and instruction of a training example, first "
+            f"row {row + 1}, as row {train.queries.index(tally.queries[row]) + 1} of train; they flatter the "
+            "score, so take them out of one of the two unless you compare with published figures"
+        )
     if counts.get("episodes_in_train"):
         yield f"{split}: {counts['episodes_in_train']} repeat a training instruction, actions and target"
 

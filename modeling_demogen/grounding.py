@@ -19,7 +19,7 @@ from .frame import without_agent
 from .hub import SavedFiles
 from .modeling_parts import BootstrapModel
 from .processing_demogen import DemoGenProcessor
-from .records import POSITION, Entity, InputError, Record, Value, clean_entity, list_entities
+from .records import POSITION, Entity, InputError, Record, Value
 
 GROUNDING_FILE = "grounding.json"
 FORMAT_VERSION = 1
@@ -275,14 +275,9 @@ def given_entity(query: Record, episode: Episode, row: int, processor: DemoGenPr
 
     For a picture, it is the row and the column of the patch, counted from 0.
     """
-    wanted = read_scenes([episode], processor)[0].entities[row]
     if processor.reads_pictures:
-        return dict(wanted)
-    texts = [name for name, value in wanted.items() if isinstance(value, str)]  # such as the code "007"
-    entities = list_entities(query.get("state"))
-    # Cleaning is slow, so an entity that needs none is tried first.
-    likeliest = sorted(entities, key=lambda each: not wanted.items() <= each.items())
-    return dict(next(each for each in likeliest if clean_entity(each, texts) == wanted))
+        return dict(read_scenes([episode], processor)[0].entities[row])
+    return dict(processor.entity_of(query.get("state"), episode.entities[row]))
 
 
 def _as_type(value: Any, kind: Any) -> Any:

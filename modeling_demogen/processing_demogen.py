@@ -32,7 +32,7 @@ from .episodes import (
 from .held_text import Provenance, held_by_processor
 from .hub import SavedFiles
 from .pushing import upload
-from .records import MAX_ACTIONS, InputError, Record, clean_instruction, located
+from .records import MAX_ACTIONS, InputError, Record, as_known, clean_instruction, list_entities, located
 from .saving import files_in
 from .schema import PATCH_VALUES, PictureSchema, StateSchema
 
@@ -181,6 +181,11 @@ class DemoGenProcessor(ProcessorMixin):
             raise InputError(f"a query needs an instruction and a state, not {reprlib.repr(record)}")
         return Episode(self.encode_words(record.get("instruction")), self._encode_scene(record, any_grid))
 
+    def entity_of(self, state: object, encoded: np.ndarray) -> Record:
+        """The entity of `state`, as it was written, that one row of an episode's entities stands for."""
+        rows = self._schema.encode_in_order(state, any_grid=True)
+        return list_entities(state)[rows.index(tuple(encoded.tolist()))]
+
     def beyond_training(self, episode: Episode) -> list[str]:
         return self._schema.beyond_training(episode.entities)
 
@@ -219,6 +224,7 @@ class DemoGenProcessor(ProcessorMixin):
         words = clean_instruction(instruction).split(" ")
         if not self._word_ids.keys() >= set(words):
             self._follow_tokenizer()
+            words = as_known(instruction, self._word_ids).split(" ")
         return _look_up(words, self._word_ids, "word")
 
     def encode_actions(self, actions: object) -> np.ndarray:

@@ -3,6 +3,7 @@
 In a picture, each patch that is not blank becomes an entity: its row, its column and its pixels.
 """
 
+import bisect
 import importlib
 import io
 import reprlib
@@ -28,6 +29,13 @@ class Attribute:
     kind: Literal["named", "number", "row", "column"]
     values: list[Value]  # numbers ascend, so their indices compare as they do
     required: bool = False  # every training entity has it
+    continuous: bool = False  # `values` are levels, and any number takes the nearest
+
+    def level(self, number: float) -> int:
+        """The index of the nearest value, from 1."""
+        levels: list[Any] = self.values
+        above = min(bisect.bisect_left(levels, number), len(levels) - 1)
+        return above if above and 2 * number < levels[above - 1] + levels[above] else above + 1
 
 
 @dataclass
@@ -51,6 +59,7 @@ class StateSchema:
             for attribute in self.attributes
             if any(clean_value(attribute.name, value) != value for value in attribute.values)
         }
+        self._continuous = [(i, found) for i, found in enumerate(self.attributes) if found.continuous]
         self._remembered: dict[tuple[str, bool], tuple[int, ...]] = {}
 
     @classmethod
@@ -59,7 +68,11 @@ class StateSchema:
         return cls(attributes, stored["agent"], stored["keeps_order"])
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        stored = asdict(self)
+        for attribute in stored["attributes"]:
+            if not attribute["continuous"]:
+                del attribute["continuous"]  # as in stored fingerprints
+        return stored
 
     def encode(self, state: object, any_grid: bool = False) -> np.ndarray:
         """Value indices of shape (entities, attributes), 0 where absent.
@@ -67,14 +80,30 @@ class StateSchema:
         The agent stays first and the others are sorted, so their order in a file can leak nothing. With
         `any_grid`, the indices of rows and columns count on past those of training.
         """
-        entities = enumerate(list_entities(state), 1)
-        rows = [self._encode_entity(entity, number, any_grid) for number, entity in entities]
+        rows = self.encode_in_order(state, any_grid)
         if self._agent_marks:
             self._check_agent(rows)
         agents = int(bool(rows) and any(rows[0][column] for column in self._position_columns))
         if not self.keeps_order:
             rows[agents:] = sorted(rows[agents:])
         return np.array(rows, dtype=np.int16).reshape(len(rows), len(self.attributes))
+
+    def encode_in_order(self, state: object, any_grid: bool = False) -> list[tuple[int, ...]]:
+        """Each entity's value indices, in the order of the state."""
+        entities = list_entities(state)
+        rows = [self._encode_entity(entity, number, any_grid) for number, entity in enumerate(entities, 1)]
+        cleaned = [clean_entity(entity) for entity in entities] if self._continuous else []
+        for column, attribute in self._continuous:
+            numbers = [entity.get(attribute.name) for entity in cleaned]
+            levels = {
+                number: row[column] for number, row in zip(numbers, rows, strict=True) if number is not None
+            }
+            levels = _apart(levels, len(attribute.values))
+            rows = [
+                (*row[:column], levels.get(n, 0), *row[column + 1 :])
+                for n, row in zip(numbers, rows, strict=True)
+            ]
+        return rows
 
     def beyond_training(self, rows: np.ndarray) -> list[str]:
         """A warning if encoded entities stand outside training's grid."""
@@ -104,6 +133,8 @@ class StateSchema:
             is_open = any_grid and column in self._position_columns
             if value in self._indices[column]:
                 row[column] = self._indices[column][value]
+            elif self.attributes[column].continuous and not isinstance(value, str):
+                row[column] = self.attributes[column].level(value)
             elif is_open and isinstance(value, int) and 0 <= value <= MAX_POSITION:
                 row[column] = value + 1
             else:
@@ -125,6 +156,14 @@ class StateSchema:
                 f"the state's first entity, and no other, must be the agent, with {name} "
                 f"{self.agent[name]!r}; {found}"
             )
+
+
+def _apart(levels: dict[Any, int], most: int) -> dict[Any, int]:
+    """Move a state's different numbers off a shared level, so that their indices compare as they do."""
+    numbers, apart, last = sorted(levels), {}, 0
+    for place, number in enumerate(numbers, 1):
+        apart[number] = last = max(1, min(max(levels[number], last + 1), most - (len(numbers) - place)))
+    return apart
 
 
 PATCH = 12  # pixels on a side

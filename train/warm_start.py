@@ -68,8 +68,10 @@ def _joined_attribute(old: Attribute, new: Attribute | None) -> Attribute:
         raise InputError(
             f"the attribute {old.name!r} is {old.kind!r} in the model, but {new.kind!r} in the new data"
         )
+    if old.continuous:  # its levels serve for any number
+        return replace(old, required=old.required and new.required)
     values = sorted(dict.fromkeys(old.values + new.values), key=str if old.kind == "named" else float)
-    return Attribute(old.name, old.kind, values, old.required and new.required)
+    return Attribute(old.name, old.kind, values, old.required and new.required, new.continuous)
 
 
 def carry_over(

@@ -4,10 +4,9 @@ import json
 import re
 import reprlib
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 
 from demogen.datasets_scripts.importing.layout import Layout, listed
-from modeling_demogen.answers import divide, same_text
+from modeling_demogen.answers import divide
 from modeling_demogen.records import MAX_ACTIONS, MAX_CHARACTERS, InputError, Record, located
 
 Answer = str | list[str]
@@ -19,10 +18,10 @@ _LIST_MARKS = (
     ";",
     " | ",
     "|",
-    "\N{FULLWIDTH COMMA}",
-    "\N{IDEOGRAPHIC COMMA}",
-    "\N{ARABIC COMMA} ",
-)
+    "\uff0c",
+    "\u3001",
+    "\u060c ",
+)  # the last are Chinese and Arabic
 _PHRASE = re.compile(r"[^][(){}<>\",;|\n]+(\([^(),]*\))?")  # "turn left" or "move(2)"
 _PHRASE_WORDS = 4
 _FEW, _MOST_PHRASES = 16, 512  # so few phrases need not recur, and so many are no small set
@@ -62,17 +61,17 @@ class AnswerForm:
         if self.kind is None and (self._has_lists or (self._has_printed_lists and not self._has_texts)):
             self.kind = self._kind_of_lists(lists)
         self.kind = self.kind or "text"
-        if given := self._layout.action_separator:
-            fitting = (mark for mark in (given, f"{given} ", f" {given} ") if self._rejoins(texts, mark))
-            self.separator = next(fitting, None) if texts else None
-        elif self.kind != "actions" or texts:
+        if self._layout.action_separator is None and (self.kind != "actions" or texts):
             self.separator = " " if self._layout.answers == "text" else self._separator_of(texts)
 
     def stored(self, cell: object) -> Record:
         """The columns `actions`, and `accepted` if there are alternatives."""
         answer = cell if self.kind == "text" and isinstance(cell, str) else self._read(cell)
         if self.kind == "actions":
-            return {"actions": _within_limits(self._divided(answer) if isinstance(answer, str) else answer)}
+            if isinstance(answer, str):
+                given = self._layout.action_separator
+                answer = split_at(answer, given) if given else divide(answer, self.separator or " ")
+            return {"actions": _within_limits(answer)}
         texts = [answer] if isinstance(answer, str) else answer
         if not texts or (self.kind == "text" and len(texts) > 1):
             raise InputError(f"the answer is a list of {len(texts)} texts; give --answers actions")
@@ -101,16 +100,6 @@ class AnswerForm:
         if item is None or not (text := _as_text(item)).strip():
             raise InputError(f"item {number} of the answer is empty")
         return text
-
-    def _divided(self, text: str) -> list[str]:
-        if (given := self._layout.action_separator) is None:
-            return divide(text, self.separator or " ")
-        return split_at(text, given)
-
-    def _rejoins(self, texts: Sequence[str], mark: str) -> bool:
-        with suppress(InputError):  # storing the row will meet the fault again, and can say where it is
-            return all(same_text(mark.join(self._divided(text)), text) for text in texts)
-        return False
 
     def _kind_of_lists(self, lists: dict[tuple[str, ...], str]) -> str:
         items = [item for each in lists for item in each]

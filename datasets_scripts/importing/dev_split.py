@@ -19,13 +19,15 @@ DEV_SHARE = 0.1
 MAX_DEV_EXAMPLES = 2000
 
 _CANDIDATES = 20 * MAX_DEV_EXAMPLES
+_FEW, _OPEN_SHARE = 30, 0.1  # of queries with a word, action or value of their own
 
 
 def split_off_dev(folder: Path, seed: int) -> int:
     """Move a random few of train's queries to dev, each with all its rows, and return the number of rows.
 
     Queries that occur once go first. One that is repeated far more than is usual stays, since the repeats are
-    its weight. So does the last one with some word, action or value, which may leave none to move.
+    its weight. So does the last one with some word, action or value, which may leave none to move. But
+    where many rows are such, as with names, so will new queries be, and dev is a fair sample of them.
     """
     paths = list(
         itertools.takewhile(Path.exists, (shard_path(folder, "train", index) for index in itertools.count()))
@@ -47,10 +49,15 @@ def split_off_dev(folder: Path, seed: int) -> int:
         if query in candidates:
             parts_of[query].update(parts)
 
+    def is_spare(query: int) -> bool:
+        return all(rows_with[part] > own for part, own in parts_of[query].items())
+
+    is_open = sum(not is_spare(query) for query in candidates) > max(_FEW, _OPEN_SHARE * len(candidates))
+
     wanted = max(1, round(len(distinct) * DEV_SHARE))
     chosen, moved = [], 0
     for query, count in candidates.items():
-        if all(rows_with[part] > own for part, own in parts_of[query].items()):
+        if is_open or is_spare(query):
             rows_with.subtract(parts_of[query])
             chosen.append(query)
             moved += count
@@ -69,7 +76,9 @@ def _queries(paths: list[Path]) -> Iterator[tuple[int, set[Hashable]]]:
         for row, (state, state_hash) in zip(rows, states_and_hashes(table), strict=True):
             actions = row["actions"].split() if isinstance(row["actions"], str) else row["actions"]
             parts: set[Hashable] = {*fold(row["instruction"]).split(" "), *zip(actions)}
-            parts.update(*(entity.items() for entity in state))
+            parts.update(
+                pair for entity in state for pair in entity.items() if not isinstance(pair[1], float)
+            )
             yield short_hash((fold(wording(row)), state_hash)), parts
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,13 +26,10 @@ from demogen.datasets_scripts.importing.published_folders import download
 from demogen.datasets_scripts.importing.rows import name_and_format
 from demogen.datasets_scripts.importing.split_files import Splits, find_split_files
 from demogen.datasets_scripts.runtime.digests import file_digest
-from demogen.datasets_scripts.storage import (
-    SHARD_ROWS,
-    StoredDataset,
-    finish_dataset,
-)
+from demogen.datasets_scripts.storage import SHARD_ROWS, StoredDataset, finish_dataset
 from demogen.datasets_scripts.storage.dataset import FOUND
 from demogen.datasets_scripts.storage.output_folder import make_once
+from demogen.datasets_scripts.storage.repeats import contradictions
 from modeling_demogen.records import InputError, located
 
 _SHARD_BYTES = 1 << 26
@@ -68,7 +66,7 @@ def import_dataset(
         reader, files = OriginalFiles(sources), {_file_name(source): source.path for source in sources}
         about = {"source": f"original {reader.world.title} file"}
     else:
-        by_split, others = find_split_files(paths, subset)
+        by_split, others = find_split_files(paths, layout, subset)
         reader, skipped = OwnFiles(by_split, layout, merge_numerals), [file.name for file in others]
         files = _by_name(by_split)
         about = {"source": "own files", **dataclasses.asdict(layout)}
@@ -105,7 +103,8 @@ def import_dataset(
                 else "there is no dev split, and train can spare no example: each is its only one with some "
                 "word, action or value, or is repeated many times; add a dev file before training"
             )
-        finish_dataset(folder, name=name, world=world, about=about | found, splits=splits)
+        data = finish_dataset(folder, name=name, world=world, about=about | found, splits=splits)
+        notes += filter(None, [contradictions(data)])
         for note in notes:
             print(f"note: {note}", file=sys.stderr)
 
@@ -119,11 +118,10 @@ def _file_name(source: Source) -> str:
 
 
 def _by_name(by_split: Splits) -> dict[str, Path]:
-    """Files by their names, with their split's before it where two have the same."""
-    files = {part.path: split for split, parts in by_split.items() for part in parts}
-    if len({file.name for file in files}) == len(files):
-        return {file.name: file for file in files}
-    return {f"{split}/{number}/{file.name}": file for number, (file, split) in enumerate(files.items())}
+    """Files by their paths from the folder that holds them all."""
+    files = [file.absolute() for parts in by_split.values() for part in parts for file in part.paths]
+    root = os.path.commonpath([file.parent for file in files])
+    return {os.path.relpath(file, root): file for file in files}
 
 
 def _may_be_hub_id(path: Path) -> bool:

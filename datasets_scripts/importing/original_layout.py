@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from demogen.datasets_scripts.importing.rows import name_and_format
 from demogen.datasets_scripts.importing.split_files import split_word
-from demogen.datasets_scripts.importing.streams import ORIGINAL_NAME, first_bytes, json_outline, zip_members
+from demogen.datasets_scripts.importing.streams import first_bytes, zip_members
 from modeling_demogen.records import InputError
 
+ORIGINAL_NAME = "dataset.txt"
 REASCAN_NAME = "data-compositional-splits.txt"
 REASCAN_FOLDER = "ReaSCAN-compositional"
 PARAPHRASED_NAME = "dataset-paraphrased.txt"
@@ -19,6 +20,7 @@ PUBLISHED = (
 )
 
 _NAMES = (ORIGINAL_NAME, REASCAN_NAME, PARAPHRASED_NAME)
+_EXAMPLES = re.compile(rb'\{.*?"examples"\s*:\s*\{', re.DOTALL)  # splits, and not a list of rows
 _DEPTH = 2  # unpacking a zip may add a folder above those that it holds
 _TEST_FOLDER = re.compile(rf"{REASCAN_FOLDER}-([abc][0-9])", re.IGNORECASE)
 _PATTERN_FOLDER = re.compile(rf"{REASCAN_FOLDER}-p[0-9].*", re.IGNORECASE)
@@ -52,15 +54,8 @@ class Source(NamedTuple):
 
 def is_original(path: Path) -> bool:
     """Whether a file is for the reader of the original generators' files, by its content where it can be."""
-    extension = name_and_format(path)[1]
-    if path.suffix.lower() == ".zip":
-        return True
-    if extension not in (None, ".txt", ".json") or not first_bytes(path).startswith(b"{"):
-        return False
-    try:
-        return any(key == "examples" for key, _ in json_outline(path))
-    except InputError:  # whichever reader gets the file will meet the fault again, and can say where it is
-        return extension != ".json"
+    is_text = name_and_format(path)[1] in (None, ".txt", ".json")
+    return path.suffix.lower() == ".zip" or (is_text and bool(_EXAMPLES.match(first_bytes(path))))
 
 
 def where_published(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,76 +10,56 @@ import pyarrow as pa
 
 from demogen.datasets_scripts.importing.answer_forms import AnswerForm
 from demogen.datasets_scripts.importing.layout import Layout
-from demogen.datasets_scripts.importing.numerals import Numerals
-from demogen.datasets_scripts.importing.rows import is_unicode, read_records
 from demogen.datasets_scripts.importing.split_files import Splits
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION
-from modeling_demogen.records import (
-    MAX_ATTRIBUTES,
-    POSITION,
-    InputError,
-    Record,
-    Value,
-    check_instruction,
-    clean_entity,
-    list_entities,
-    located,
-)
+from modeling_demogen import records
+from modeling_demogen.records import POSITION, InputError, Record, Value, located
 
 MAX_EXTRA_COLUMNS = 64
 
 _BATCH_ROWS = 2048
 _ROLES = ("instruction", "state", "actions")
 # Columns that mean something to DemoGen. A user's column of such a name is kept under another.
-_RESERVED = {
-    *_ROLES,
-    "accepted",
-    "target",
-    "image",
-    "supports",
-    "draft",
-    "template",
-    "unseen_template",
-    ORIGINAL_INSTRUCTION,
-}
+_RESERVED = {*_ROLES, "accepted", "target", "image", "supports", "draft"}
+_RESERVED |= {"template", "unseen_template", ORIGINAL_INSTRUCTION}
+_NEEDLESS = re.compile(r"\.0$")  # data frames write 2 as 2.0
 
 
 class OwnFiles:
-    """Reads the files to validate them and learn their schema and spelling, and again to convert them."""
+    """Reads the files to validate them and learn their schema, and again to convert them."""
 
     def __init__(self, files: Splits, layout: Layout, merge_numerals: bool = False) -> None:
-        self._files, self._layout = files, layout
-        self._numerals = None if merge_numerals else Numerals()
-        self._kinds: dict[str, set[str]] = defaultdict(set)  # of each attribute's values
+        self._files, self._layout, self._merges_numerals = files, layout, merge_numerals
         self.answers = AnswerForm(layout)
-        self._used_columns = {"id", *map(layout.column, _ROLES)}
+        self.codes: set[str] = set()  # attributes that stay text, as a number would not keep their spelling
+        self._kinds: dict[str, set[type]] = defaultdict(set)  # of each attribute's values
         self._extra_columns: set[str] = set()
         self._unused_columns: set[str] = set()
-        self._reading_notes: dict[str, None] = {}
-
-    @property
-    def codes(self) -> dict[str, tuple[str, str]]:
-        """The attributes whose values stay as written, each with two that would merge as numbers."""
-        return self._numerals.codes if self._numerals else {}
+        self._notes: dict[str, str] = {}  # the first on each topic
 
     def tables(self) -> Iterator[tuple[str, pa.Table]]:
-        self._survey()
+        for split in self._files:
+            for place, record in self._records(split):
+                with located(place):
+                    self._survey(place, record, split)
+        self.answers.settle()
         # Positions come last, and the order in which a file happens to list attributes changes nothing.
         names = sorted(self._kinds, key=lambda name: (name in POSITION, name == "column", name))
-        types = {name: _arrow_type({"text"} if name in self.codes else self._kinds[name]) for name in names}
-        extras = self._extras()
-        schema = pa.schema(
-            [
-                ("id", pa.string()),
-                ("instruction", pa.string()),
-                # Parquet cannot store a struct without fields.
-                ("state", pa.list_(pa.struct(types) if types else pa.null())),
-                ("actions", pa.list_(pa.string()) if self.answers.kind == "actions" else pa.string()),
-                *[("accepted", pa.list_(pa.string()))] * (self.answers.kind == "accepted"),
-                *((name, pa.string()) for name in extras.values()),
-            ]
-        )
-        textual = {name for name in names if types[name] == pa.string()}
+        textual = {name for name in names if str in self._kinds[name]}
+        types = {
+            n: pa.string() if n in textual else pa.float64() if float in self._kinds[n] else pa.int64()
+            for n in names
+        }
+        extras, texts = self._extras(), pa.list_(pa.string())
+        # Parquet cannot store a struct without fields.
+        fields = {
+            "id": pa.string(),
+            "instruction": pa.string(),
+            "state": pa.list_(pa.struct(types) if types else pa.null()),
+        }
+        fields["actions"] = texts if self.answers.kind == "actions" else pa.string()
+        fields |= {"accepted": texts} if self.answers.kind == "accepted" else {}
+        schema = pa.schema(fields | dict.fromkeys(extras.values(), pa.string()))
         for split in self._files:
             rows = self._rows(split, textual, extras)
             while batch := list(itertools.islice(rows, _BATCH_ROWS)):
@@ -86,17 +67,14 @@ class OwnFiles:
 
     def notes(self) -> Iterator[str]:
         """What was decided or left out on the user's behalf, once `tables` has been read."""
-        yield from self._reading_notes
+        yield from self._notes.values()
         if extras := self._extras():
             kept = (name if name == stored else f"{name} as {stored}" for name, stored in extras.items())
-            yield f"columns kept, which no model reads: {', '.join(kept)}"
+            hint = "; if one is the state, give --state-column" * (not self._kinds)
+            yield f"columns kept, which no model reads: {', '.join(kept)}{hint}"
         if self._unused_columns:
             yield f"columns left out: {', '.join(sorted(self._unused_columns))}"
-        if not self._kinds:
-            yield "no example has a state; if yours is in another column, give --state-column"
-        for name, (one, other) in self.codes.items():
-            yield f"{name} has both {one} and {other}, so it is text; --merge-numerals makes them one number"
-        mixed = [name for name, kinds in self._kinds.items() if "text" in kinds and len(kinds) > 1]
+        mixed = [name for name, kinds in self._kinds.items() if str in kinds and len(kinds) > 1]
         if mixed := [name for name in mixed if name not in self.codes]:
             yield f"these attributes mix numbers and text: {', '.join(mixed)}; write a missing value as null"
         yield from self.answers.notes
@@ -111,68 +89,82 @@ class OwnFiles:
             extras[name] = stored
         return extras
 
-    def _records(self, *splits: str) -> Iterator[tuple[str, Record]]:
-        for file, key in itertools.chain.from_iterable(self._files[split] for split in splits):
-            place = None
-            for place, record in read_records(file, self._layout, self._reading_notes.setdefault, key):
+    def _records(self, split: str) -> Iterator[tuple[str, Record]]:
+        for part in self._files[split]:
+            first = None
+            for place, record in part.records(self._layout, lambda note: self._notes.setdefault(note, note)):
+                # A row that lacks its answer must not be given another of its columns.
+                columns = [self._layout.find(record, role) for role in ("instruction", "actions")]
+                if columns != (first := first or columns) and None not in columns:
+                    raise InputError(
+                        f"{place}: this row has the columns {columns}, but the first has {first}"
+                    )
                 yield place, record
-            if place is None:
-                raise InputError(f"{file}: the file has no examples")
+            if first is None:
+                raise InputError(f"{part.paths[0]}: the file has no examples")
 
-    def _survey(self) -> None:
-        for split in self._files:
-            for place, record in self._records(split):
-                with located(place):
-                    self._note_state(record)
-                    is_evidence = split == "train" or "train" not in self._files
-                    self.answers.see(place, self._layout.cell(record, "actions"), is_evidence)
-                self._note_columns(record)
-        self.answers.settle()
+    def _survey(self, place: str, record: Record, split: str) -> None:
+        for written in self._query(record)[1]:
+            spelled = records.clean_entity(written, as_written=True)
+            for name, value in records.clean_entity(written).items():
+                self._kinds[name].add(str if isinstance(value, int) and abs(value) > 2**53 else type(value))
+                if self._is_code(name, value, spelled[name]):
+                    self.codes.add(name)
+                    self._kinds[name].add(str)
+                    note = f"{name} has {spelled[name]!r}, so it is text; --merge-numerals makes it a number"
+                    self._notes.setdefault(f"code {name}", note)
+        if len(self._kinds) > records.MAX_ATTRIBUTES:
+            raise InputError(
+                f"the states use {len(self._kinds)} attributes; the limit is {records.MAX_ATTRIBUTES}"
+            )
+        is_evidence = split == "train" or "train" not in self._files
+        self.answers.see(place, self._layout.cell(record, "actions"), is_evidence)
+        used = {role: self._layout.find(record, role) for role in _ROLES}
+        joined = self._layout.joined_columns(record)
+        for role, name in used.items():
+            if (
+                name
+                and not getattr(self._layout, f"{role}_column")
+                and (name != role or (joined and role == "instruction"))
+            ):
+                read = " and ".join([name, *joined * (role == "instruction")])
+                self._notes.setdefault(role, f"read {read} as the {role}; --{role}-column changes that")
+        roots = {name.partition(".")[0] for name in used.values() if name}
+        for name in sorted(record.keys() - {"id", *used.values(), *joined, *roots}):
+            has_room = name in self._extra_columns or len(self._extra_columns) < MAX_EXTRA_COLUMNS
+            is_kept = has_room and name and not _holds_bytes(record[name])
+            (self._extra_columns if is_kept else self._unused_columns).add(name)
+
+    def _is_code(self, name: str, value: Value, written: Value) -> bool:
+        """Whether text such as "02134" or "1.10" reads as a number, which would be written otherwise."""
+        is_numeral = isinstance(written, str) and not isinstance(value, str) and name not in POSITION
+        return is_numeral and not self._merges_numerals and _NEEDLESS.sub("", str(written)) != str(value)
 
     def _query(self, record: Record) -> tuple[str, list[object]]:
         query = self._layout.query(record)
-        return check_instruction(query["instruction"]), list_entities(query["state"])
-
-    def _note_state(self, record: Record) -> None:
-        for written in self._query(record)[1]:
-            entity = clean_entity(written)
-            if self._numerals:
-                self._numerals.see(entity, clean_entity(written, entity.keys() - POSITION))
-            for name, value in entity.items():
-                self._kinds[name].add(_kind(value))
-        if len(self._kinds) > MAX_ATTRIBUTES:
-            raise InputError(f"the states use {len(self._kinds)} attributes; the limit is {MAX_ATTRIBUTES}")
-
-    def _note_columns(self, record: Record) -> None:
-        for name in sorted(record.keys() - self._used_columns):
-            has_room = name in self._extra_columns or len(self._extra_columns) < MAX_EXTRA_COLUMNS
-            is_kept = has_room and name and is_unicode(name) and not _holds_bytes(record[name])
-            (self._extra_columns if is_kept else self._unused_columns).add(name)
+        return records.check_instruction(query["instruction"]), records.list_entities(query["state"])
 
     def _rows(self, split: str, textual: set[str], extras: dict[str, str]) -> Iterator[Record]:
+        ids: set[str] = set()
         for number, (place, record) in enumerate(self._records(split)):
             with located(place):
-                instruction, written = self._query(record)
-                state = [clean_entity(entity, self.codes) for entity in written]
-                answer = self.answers.stored(self._layout.cell(record, "actions"))
-            labels = {stored: _as_text(record.get(name)) for name, stored in extras.items()}
-            labels["id"] = _as_text(record.get("id")) or f"{split}-{number}"
-            texts = [
-                *labels.values(),
-                instruction,
-                json.dumps(answer, ensure_ascii=False),
-                *(f"{n}{v}" for each in state for n, v in each.items()),
-            ]
-            if not is_unicode("".join(map(str, texts))):
-                raise InputError(f"{place}: the text has a \\u escape that is only half of a character")
-            yield labels | {
+                instruction, entities = self._query(record)
+                row = self.answers.stored(self._layout.cell(record, "actions"))
+            row |= {stored: _as_text(record.get(name)) for name, stored in extras.items()}
+            row |= {
+                "id": _as_text(record.get("id")) or f"{split}-{number}",
                 "instruction": instruction,
-                "state": [
-                    {name: str(value) if name in textual else value for name, value in entity.items()}
-                    for entity in state
-                ],
-                **answer,
+                "state": [],
             }
+            for entity in entities:
+                spelled, read = records.clean_entity(entity, as_written=True), records.clean_entity(entity)
+                row["state"].append(
+                    {n: str(spelled[n]) if n in textual else value for n, value in read.items()}
+                )
+            if row["id"] in ids:
+                self._notes.setdefault("id", f"{place}: the id {row['id']!r} is repeated; both rows are kept")
+            ids.add(row["id"])
+            yield row
 
 
 def _holds_bytes(value: object) -> bool:
@@ -185,18 +177,3 @@ def _as_text(value: object) -> str | None:
     if isinstance(value, dict | list | bool):
         return json.dumps(value, ensure_ascii=False, default=str)
     return None if value is None else str(value).strip() or None
-
-
-def _kind(value: Value) -> str:
-    if isinstance(value, float):
-        return "fraction"
-    if isinstance(value, int):
-        return "whole" if abs(value) <= 2**53 else "long"
-    return "text"
-
-
-def _arrow_type(kinds: set[str]) -> pa.DataType:
-    # A float column would round a long whole number. As text it reads back exactly.
-    if kinds & {"text", "long"}:
-        return pa.string()
-    return pa.float64() if "fraction" in kinds else pa.int64()

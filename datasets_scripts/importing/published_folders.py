@@ -1,8 +1,9 @@
-"""Data sets as the `datasets` library and the Hub lay them out.
+"""Data sets whose card says which files hold which split, as on the Hub.
 
-A name in one of their files is only ever matched against the files that are there, and never opened.
+A name on a card is only ever matched against the files that are there, and never opened.
 """
 
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,12 +12,9 @@ import huggingface_hub
 import yaml
 
 from demogen.datasets_scripts.importing.rows import FORMATS, name_and_format
-from demogen.datasets_scripts.runtime.files import read_json
 from demogen.datasets_scripts.storage.card import CARD
 from demogen.datasets_scripts.storage.hub import local_folder
 from modeling_demogen.records import InputError
-
-_ONE_SPLIT, _SEVERAL_SPLITS = "state.json", "dataset_dict.json"
 
 
 def download(repo_id: str, subset: str | None) -> Path:
@@ -45,16 +43,18 @@ def files_by_card(folder: Path, subset: str | None) -> dict[str, list[Path]]:
 
 def _patterns(folder: Path, subset: str | None) -> dict[str, list[str]]:
     """For each split, patterns of paths within the folder. The split "" leaves it to the files' names."""
-    try:
-        header = huggingface_hub.metadata_load(folder / CARD) if (folder / CARD).is_file() else None
-    except (ValueError, yaml.YAMLError):  # any other README
-        header = None
+    header = None
+    with suppress(OSError, ValueError, yaml.YAMLError):  # no README, or any other
+        header = huggingface_hub.metadata_load(folder / CARD)
     try:
         configs = {str(config["config_name"]): config for config in (header or {}).get("configs") or []}
         if not configs and subset is None:
             return {}
-        config = _chosen(configs, subset)
-        base, files = config.get("data_dir") or "", _listed(config.get("data_files") or [])
+        usual = [name for name, each in configs.items() if each.get("default") or name == "default"]
+        if (name := subset or next(iter(configs if len(configs) == 1 else usual), None)) not in configs:
+            problem = "there are several subsets" if subset is None else f"there is no subset {subset!r}"
+            raise InputError(f"{problem}; --subset takes one of the card's: {', '.join(configs) or 'none'}")
+        base, files = configs[name].get("data_dir") or "", _listed(configs[name].get("data_files") or [])
         if not files:
             return {"": [_within(base, "*")]} if base else {}
         if all(isinstance(each, str) for each in files):
@@ -64,46 +64,9 @@ def _patterns(folder: Path, subset: str | None) -> dict[str, list[str]]:
         raise InputError(f"{folder / CARD}: the header's `configs` does not list splits and files") from None
 
 
-def _chosen(configs: dict[str, Any], subset: str | None) -> Any:
-    defaults = [name for name, config in configs.items() if config.get("default") or name == "default"]
-    name = subset if subset is not None else next(iter(configs if len(configs) == 1 else defaults), None)
-    if name not in configs:
-        problem = "there are several subsets" if subset is None else f"there is no subset {subset!r}"
-        raise InputError(
-            f"{problem}; --subset takes one of the card's: {', '.join(configs) or 'it has none'}"
-        )
-    return configs[name]
-
-
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def _within(base: str, pattern: str) -> str:
     return PurePosixPath(base, pattern).as_posix().replace("**/", "*")
-
-
-def files_saved_to_disk(folder: Path) -> dict[str, list[Path]]:
-    """The Arrow files that `save_to_disk` wrote, by split; a lone one is "". Empty for any other folder."""
-    if (folder / _SEVERAL_SPLITS).is_file():
-        present = {each.name: each for each in folder.iterdir()}
-        names = _names(folder / _SEVERAL_SPLITS, "splits", None, present)
-        return {name: _arrow_files(present[name]) for name in names}
-    if (folder / _ONE_SPLIT).is_file() and (folder / "dataset_info.json").is_file():
-        return {"": _arrow_files(folder)}
-    return {}
-
-
-def _arrow_files(folder: Path) -> list[Path]:
-    present = {file.name: file for file in folder.glob("*.arrow")}
-    return [present[name] for name in _names(folder / _ONE_SPLIT, "_data_files", "filename", present)]
-
-
-def _names(listing: Path, key: str, field: str | None, present: dict[str, Path]) -> list[str]:
-    try:
-        names = [str(each[field] if field else each) for each in read_json(listing)[key]]
-    except (KeyError, TypeError):
-        raise InputError(f"{listing}: damaged: it does not list {key}") from None
-    if missing := [name for name in names if name not in present]:
-        raise InputError(f"{listing}: it lists {missing[0]!r}, which is not in its folder")
-    return names

@@ -2,12 +2,10 @@
 
 import io
 import itertools
-import json
 import re
-import reprlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,42 +13,54 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from demogen.datasets_scripts.importing.layout import QueryLayout
+from demogen.datasets_scripts.importing.nesting import Unpacker, rows_in
 from demogen.datasets_scripts.importing.streams import (
-    MAX_LINE,
+    Rows,
     first_bytes,
-    json_events,
-    json_member,
-    json_value,
+    json_values,
+    lines_of,
     open_bytes,
-    until,
-    without_repeats,
+    utf8,
 )
 from demogen.datasets_scripts.importing.text_tables import read_text
-from modeling_demogen.records import InputError, Record, located
+from modeling_demogen.records import InputError, Record, located, parse_json
 
-Rows = Iterator[tuple[str, Any]]  # a place, and what is written there
+FORMATS = (".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".csv", ".tsv", ".txt")
+READABLE = f'its name must end in one of {", ".join(FORMATS)}; save a spreadsheet as "CSV UTF-8"'
+
+Note = Callable[[str], object]
 
 _JSON_START = re.compile(rb'(\[\s*)?\{\s*["}]')
 _ARROW_END = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def read_records(
-    path: Path,
-    layout: QueryLayout | None = None,
-    note: Callable[[str], object] = lambda _: None,
-    key: str | None = None,
-) -> Iterator[tuple[str, Record]]:
-    """Yield (place, record) for each row, with the column names in lower case.
+def records_or_errors(
+    path: Path, layout: QueryLayout | None = None, note: Note = lambda _: None
+) -> Iterator[tuple[str, Record | InputError]]:
+    """Yield (place, record) for each example, with the column names in lower case.
 
-    The extension gives the format. `-` and other pipes hold JSON Lines. A bad row raises only once every row
-    before it has been yielded. `note` is told what was decided on the user's behalf. `key` names the list
-    to read of a JSON object that holds several.
+    A malformed row gives its error, which names the place, in the record's stead. Only a file that cannot be
+    read any further raises. The extension gives the format; `-` and other pipes hold JSON Lines. `note` is
+    told what was decided on the user's behalf.
     """
-    for place, row in _rows(Path(path), layout or QueryLayout(), note, key):
-        if not isinstance(row, dict):
-            raise InputError(f"{place}: a row must be an object with named columns, not {reprlib.repr(row)}")
-        with located(place):
-            record = without_repeats((name.strip().lower(), value) for name, value in row.items())
+    unpacker = Unpacker(layout or QueryLayout())
+    for place, read in _rows(Path(path), unpacker.layout, note):
+        try:
+            with located(place):
+                records = unpacker.records(read())
+        except InputError as error:
+            yield place, error
+        else:
+            yield from ((place, record) for record in records)
+
+
+def read_records(
+    path: Path, layout: QueryLayout | None = None, note: Note = lambda _: None
+) -> Iterator[tuple[str, Record]]:
+    """As `records_or_errors`, but the first malformed row raises."""
+    for place, record in records_or_errors(path, layout, note):
+        if isinstance(record, InputError):
+            raise record
         yield place, record
 
 
@@ -60,131 +70,64 @@ def name_and_format(path: Path) -> tuple[str, str | None]:
     return plain.stem, plain.suffix if plain.suffix in FORMATS else None
 
 
-def refuse_spreadsheet(path: Path) -> None:
-    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"):
-        raise InputError(f'{path}: a spreadsheet is not read; save each sheet as "CSV UTF-8"')
+def holds_json(path: Path) -> bool:
+    extension = name_and_format(path)[1]
+    return extension == ".json" or (extension == ".txt" and bool(_JSON_START.match(first_bytes(path))))
 
 
-def _rows(path: Path, layout: QueryLayout, note: Callable[[str], object], key: str | None) -> Rows:
+def _rows(path: Path, layout: QueryLayout, note: Note) -> Rows:
     if str(path) == "-":
         yield from _json_lines(sys.stdin.buffer, "standard input")
         return
-    if path.is_dir():
-        raise InputError(f"{path}: this is a folder; name a file")
+    extension = name_and_format(path)[1]
+    if path.is_dir() or (extension is None and path.is_file()):
+        raise InputError(f"{path}: this is not a file of rows; {READABLE}")
+    is_json = path.is_file() and holds_json(path)
     with open_bytes(path) as stream:
-        extension = name_and_format(path)[1] or (None if path.is_file() else ".jsonl")
-        if extension is None:
-            refuse_spreadsheet(path)
-            raise InputError(f"{path}: the name must end in one of {', '.join(FORMATS)}, to give the format")
-        if extension == ".txt" and path.is_file() and _JSON_START.match(first_bytes(path)):
-            extension = ".json"
-        if key is not None:
-            yield from _json(stream, f"{path}, {key}", key)
-        elif extension in _READERS:
-            yield from _READERS[extension](stream, str(path))
+        if extension in (".parquet", ".arrow"):
+            yield from _numbered(_typed_rows(stream, path), path)
+        elif is_json and (values := json_values(path)) is not None:
+            with located(str(path)):
+                rows = rows_in(values, layout)
+            yield from _numbered(iter(rows), f"{path}, {layout.field}" if layout.field else path)
+        elif extension in (".csv", ".tsv", ".txt") and not is_json:
+            yield from read_text(lines_of(stream, path), str(path), layout, note)
         else:
-            yield from read_text(_lines(stream, f"{path}, line"), str(path), layout, note)
+            yield from _json_lines(stream, path)
 
 
-def _lines(stream: IO[bytes], place: str) -> Iterator[str]:
-    """Lines of UTF-8 text. An error puts the line's number after `place`."""
-    # Strict decoding would fail a whole buffer at once: too early for its good rows, and with no row number.
-    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+def _numbered(rows: Iterator[Any], source: object) -> Rows:
+    return ((f"{source}, row {n}", partial(lambda row: row, row)) for n, row in enumerate(rows, 1))
+
+
+def _json_lines(stream: IO[bytes], source: object) -> Rows:
+    for number, line in enumerate(lines_of(stream, source), 1):
+        if line.strip():
+            yield f"{source}, row {number}", partial(lambda text: parse_json(utf8(text.strip())), line)
+
+
+def _typed_rows(stream: IO[bytes], path: Path) -> Iterator[Record]:
+    is_arrow, counter = name_and_format(path)[1] == ".arrow", itertools.count(1)
     try:
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
-            if len(line) > MAX_LINE:
-                raise InputError(f"{place} {number}: longer than the limit of {MAX_LINE} characters")
-            if "\0" in line or not is_unicode(line):
-                why = ", as it has a NUL character" * ("\0" in line)
-                raise InputError(f"{place} {number}: not UTF-8 text{why}; save the file as UTF-8")
-            yield line
-    finally:
-        with suppress(ValueError):  # already closed
-            text.detach()  # or standard input would be closed with the wrapper
-
-
-def is_unicode(text: str) -> bool:
-    """False for text with a lone surrogate, which UTF-8 cannot hold."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
-def _json_lines(stream: IO[bytes], source: str) -> Rows:
-    decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
-    for number, line in enumerate(_lines(stream, f"{source}, row"), 1):
-        # Files joined end to end keep their byte-order marks.
-        if not (line := line.lstrip("\N{BYTE ORDER MARK}").strip()):
-            continue
-        place = f"{source}, row {number}"
-        try:
-            row = decoder.decode(line)
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f"{place}: {reprlib.repr(line)} is not valid JSON: {error.msg} (character {error.pos + 1}); "
-                "each line must hold one whole object, and any other JSON belongs in a .json file"
-            ) from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{place}: {error}") from None
-        yield place, row
-
-
-def _json(stream: IO[bytes], source: str, key: str | None = None) -> Rows:
-    """A list of objects, or one object after another, which is what `datasets` writes under this name."""
-    events = json_events(stream)
-    lists = (until("end_array", events) if first[0] == "start_array" else [first] for first in events)
-    starts = itertools.chain.from_iterable(lists) if key is None else json_member(key, events)
-    for number in itertools.count(1):
-        with located(place := f"{source}, row {number}"):
-            if (first := next(starts, None)) is None:
-                return
-            row = json_value(*first, events)
-        yield place, row
-
-
-def _parquet(stream: IO[bytes], source: str) -> Rows:
-    return _typed_rows(
-        lambda: pq.ParquetFile(stream).iter_batches(1024, use_threads=False), source, "parquet"
-    )
-
-
-def _arrow(stream: IO[bytes], source: str) -> Rows:
-    def batches() -> Iterator[pa.RecordBatch]:
-        yield from pa.ipc.open_stream(stream)
-        # Arrow's reader takes a stream that is cut between two batches for a whole one.
-        stream.seek(-len(_ARROW_END), io.SEEK_END)
-        if stream.read() != _ARROW_END:
-            raise ValueError("it is cut short")
-
-    return _typed_rows(batches, source, "an Arrow stream")
-
-
-def _typed_rows(batches: Callable[[], Iterable[pa.RecordBatch]], source: str, kind: str) -> Rows:
-    number = 0
-    try:
-        for batch in batches():
+        for batch in pa.ipc.open_stream(stream) if is_arrow else pq.ParquetFile(stream).iter_batches(1024):
             batch.validate(full=True)
-            features = _labelled_features(batch.schema)
-            for row in batch.to_pylist(maps_as_pydicts="strict"):
-                named = _with_labels(features, row) if features else row
-                number += 1
-                yield f"{source}, row {number}", named
+            features = None
+            if b"ClassLabel" in (batch.schema.metadata or {}).get(b"huggingface", b""):
+                import datasets
+
+                features = datasets.Features.from_arrow_schema(batch.schema)
+            for row, _ in zip(batch.to_pylist(maps_as_pydicts="strict"), counter, strict=False):
+                yield _with_labels(features, row) if features else row
+        # Arrow's reader takes a stream that is cut between two batches for a whole one.
+        if is_arrow and stream.seek(-len(_ARROW_END), io.SEEK_END) and stream.read() != _ARROW_END:
+            raise ValueError("it is cut short")
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        raise InputError(f"{source}, row {number + 1}: not readable as {kind}: {error}") from None
-
-
-def _labelled_features(schema: pa.Schema) -> Any:
-    """The `datasets.Features` of a file in which some values are stored as the numbers of class labels."""
-    if b"ClassLabel" not in (schema.metadata or {}).get(b"huggingface", b""):
-        return None
-    import datasets
-
-    return datasets.Features.from_arrow_schema(schema)
+        kind = "an Arrow stream" if is_arrow else "parquet"
+        raise InputError(f"{path}, row {next(counter)}: not readable as {kind}: {error}") from None
 
 
 def _with_labels(feature: Any, value: Any) -> Any:
+    """`datasets` stores a class label as its number."""
     if isinstance(value, dict) and isinstance(feature, dict):
         return {name: _with_labels(feature.get(name), each) for name, each in value.items()}
     if isinstance(value, list):
@@ -192,13 +135,3 @@ def _with_labels(feature: Any, value: Any) -> Any:
     if isinstance(value, int) and hasattr(feature, "int2str"):
         return None if value == -1 else feature.int2str(value)  # -1 is how a label is left out
     return value
-
-
-_READERS: dict[str, Callable[[IO[bytes], str], Rows]] = {
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".json": _json,
-    ".parquet": _parquet,
-    ".arrow": _arrow,
-}
-FORMATS = (*_READERS, ".csv", ".tsv", ".txt")

@@ -1,39 +1,40 @@
-"""Opening plain or compressed files, and reading JSON that is too large for memory."""
+"""Opening plain or compressed files, and reading them as lines, as JSON, or as JSON too large for memory."""
 
 import codecs
 import gzip
+import io
 import itertools
+import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
 import ijson
 
-from modeling_demogen.records import InputError, Record
+from modeling_demogen.records import MAX_DEPTH, InputError, located, parse_json
 
 Events = Iterator[tuple[str, Any]]
+Rows = Iterator[tuple[str, Callable[[], Any]]]  # a place, and a call that gives its row or raises its fault
 
-ORIGINAL_NAME = "dataset.txt"
 MAX_LINE = 1 << 22  # characters
 
 _CHUNK_BYTES = 1 << 16
-_MAX_DEPTH = 32
-_NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 @contextmanager
 def open_bytes(path: Path, member: str | None = None) -> Iterator[IO[bytes]]:
-    """The contents of a plain file, a .gz file, or a .zip's `member`, which defaults to its one data file."""
+    """The contents of a plain file, a .gz file, or a .zip's `member`, which defaults to its first."""
     if not path.exists():
         raise InputError(f"{path}: no such file")
     with _decompressing(path):
         if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as archive:
-                entry = archive.getinfo(member or _data_member(path))
+                entry = archive.getinfo(member or zip_members(path)[0])
                 if entry.flag_bits & 1:
                     raise InputError(f"{path}: the archive is encrypted; unpack it first")
                 with archive.open(entry) as stream:
@@ -64,22 +65,33 @@ def _decompressing(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot be decompressed: {error}") from None
 
 
-def _data_member(path: Path) -> str:
-    files = zip_members(path)
-    found = [name for name in files if PurePosixPath(name).name == ORIGINAL_NAME] or files
-    if len(found) != 1:
-        names = ", ".join(found[:5]) or "nothing"
-        raise InputError(f"{path}: expected one {ORIGINAL_NAME} but found {names}; unpack what you want")
-    return found[0]
+def lines_of(stream: IO[bytes], source: object) -> Iterator[str]:
+    """Lines of text, in which a byte that is not UTF-8 is left for `utf8` to refuse with its row."""
+    text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape")
+    try:
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+            if len(line) > MAX_LINE:
+                raise InputError(f"{source}, line {number}: longer than the limit of {MAX_LINE} characters")
+            yield line.lstrip("\N{BYTE ORDER MARK}")  # files joined end to end keep theirs
+    finally:
+        with suppress(ValueError):  # already closed
+            text.detach()  # or standard input would be closed with the wrapper
 
 
-def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Record:
-    record: Record = {}
-    for name, value in pairs:
-        if name in record:
-            raise InputError(f"{name!r} is given twice")
-        record[name] = value
-    return record
+def utf8(text: str) -> str:
+    if bad := _NOT_TEXT.search(text):
+        why = ", as it has a NUL character" * (bad[0] == "\0")
+        raise InputError(f"not UTF-8 text{why}; save the file as UTF-8")
+    return text
+
+
+def json_values(path: Path) -> list[Any] | None:
+    """The values of a JSON file, or None for JSON Lines, which `datasets` writes under the same name."""
+    first, _, rest = first_bytes(path).partition(b"\n")
+    if first.startswith(b"{") and first.rstrip().endswith(b"}") and rest.lstrip()[:1] not in b",}]":
+        return None
+    with open_bytes(path) as stream, located(str(path)):
+        return parse_json(utf8(stream.read().decode("utf-8-sig", "surrogateescape")), several=True)
 
 
 def json_events(stream: IO[bytes]) -> Events:
@@ -107,29 +119,10 @@ def _event_batches(stream: IO[bytes]) -> Iterator[list[tuple[str, Any]]]:
     yield events
 
 
-def json_outline(path: Path) -> Iterator[tuple[str, bool]]:
-    """The keys of the JSON object that a file starts with, and whether each holds a list of objects."""
-    with open_bytes(path) as stream:
-        events = json_events(stream)
-        if next(events, ("", None))[0] != "start_map":
-            return
-        for _, key in until("end_map", events):
-            first = next(events)[0]
-            second = next(events)[0] if first == "start_array" else ""
-            yield key, second == "start_map"
-            _skip_nested(events, _NESTING.get(first, 0) + _NESTING.get(second, 0))
-
-
-def _skip_nested(events: Events, depth: int) -> None:
-    """Pass over the rest of `depth` open arrays and objects, without building them."""
-    while depth:
-        depth += _NESTING.get(next(events)[0], 0)
-
-
 def json_value(event: str, value: Any, events: Events, depth: int = 0) -> Any:
     """The whole value that begins with `event`."""
-    if depth > _MAX_DEPTH:
-        raise InputError(f"the JSON is nested more than {_MAX_DEPTH} deep")
+    if depth > MAX_DEPTH:
+        raise InputError(f"the JSON is nested more than {MAX_DEPTH} deep")
     if event == "start_map":
         members: dict[str, Any] = {}
         for event, name in events:
@@ -143,17 +136,6 @@ def json_value(event: str, value: Any, events: Events, depth: int = 0) -> Any:
     if event == "start_array":
         return [json_value(*first, events, depth + 1) for first in until("end_array", events)]
     return float(value) if isinstance(value, Decimal) else value
-
-
-def json_member(key: str, events: Events) -> Events:
-    """The first event of each item of the list that an object has under `key`."""
-    next(events)
-    for _, name in until("end_map", events):
-        first = next(events)[0]
-        if name == key:
-            yield from until("end_array", events)
-        else:
-            _skip_nested(events, _NESTING.get(first, 0))
 
 
 def until(closing: str, events: Events) -> Events:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Collection
 from typing import Any
 
+import pyarrow as pa
+
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, World, origin
 from modeling_demogen.model_card import plain_text
 
@@ -86,7 +88,7 @@ def card_text(
     about: dict[str, Any],
     sizes: dict[str, int],
     files: dict[str, dict[str, str]],
-    columns: list[str],
+    schema: pa.Schema,
 ) -> str:
     from huggingface_hub import DatasetCard, DatasetCardData
 
@@ -103,6 +105,12 @@ def card_text(
         tags=["demogen", "compositional-generalization"],
         configs=[config],
     )
+    if "image" in schema.names:  # without its feature, a picture loads as a dictionary of bytes
+        from datasets import DatasetInfo, Features, Image
+        from datasets.info import DatasetInfosDict
+
+        features = Features(Features.from_arrow_schema(schema) | {"image": Image()})
+        DatasetInfosDict(default=DatasetInfo(features=features)).to_dataset_card_data(header)
     # A benchmark's generator can also make other splits, of which its summaries would be untrue.
     summaries = known.split_summaries if known and not has_other_splits(known, about, sizes) else {}
     card = DatasetCard.from_template(
@@ -110,7 +118,7 @@ def card_text(
         template_str=_TEMPLATE,
         title=plain_text(name),
         splits=[(split, f"{size:,}", summaries.get(split, "")) for split, size in sizes.items()],
-        columns=[(plain_text(column), _COLUMNS.get(column, "an annotation")) for column in columns],
+        columns=[(plain_text(column), _COLUMNS.get(column, "an annotation")) for column in schema.names],
         # An indented block has no closing fence that the text inside could imitate.
         about="    " + json.dumps(about, indent=2, ensure_ascii=False).replace("\n", "\n    "),
         content_hash=content_hash,

@@ -309,7 +309,7 @@ def finish_dataset(
         "files": files,
     }
     with atomic(folder / CARD) as scratch:
-        scratch.write_text(card_text(**manifest, columns=schema.names), encoding="utf-8")
+        scratch.write_text(card_text(**manifest, schema=schema), encoding="utf-8")
     write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
     return read_manifest(folder)
 

@@ -11,7 +11,7 @@ from demogen.datasets_scripts.storage.dataset import FOUND, MANIFEST, StoredData
 from modeling_demogen.records import InputError
 from modeling_demogen.saving import SCRATCH, replacing
 
-_NOT_ASKED = (FOUND, "keep_action_case")  # format 1 recorded the second
+_OLD_DEFAULTS = (True, False, "instruction", "actions")
 
 
 def make_once(
@@ -55,7 +55,9 @@ def make_once(
 def _require_same(existing: StoredDataset, about: dict[str, Any]) -> None:
     for setting in about | existing.about:
         there, asked = existing.about.get(setting), about.get(setting)
-        if there != asked and setting not in _NOT_ASKED:
+        # Format 1 recorded a flag that is gone, and the default columns by their names.
+        is_old_default = "keep_action_case" in existing.about and asked is None and there in _OLD_DEFAULTS
+        if there != asked and setting != FOUND and not is_old_default:
             difference = f"{setting} {there}, not {asked}"
             if isinstance(there, dict) or isinstance(asked, dict):
                 difference = f"other {setting}"

@@ -9,12 +9,24 @@ import pyarrow.compute as pc
 
 from demogen.datasets_scripts.storage.dataset import FOUND, StoredDataset
 from modeling_demogen import DemoGenProcessor, InputError
-from modeling_demogen.records import POSITION, Value, clean_instruction, clean_value, located
+from modeling_demogen.records import (
+    POSITION,
+    Value,
+    characters_apart,
+    clean_instruction,
+    clean_value,
+    fold,
+    located,
+)
 from modeling_demogen.schema import Attribute, PictureSchema, StateSchema
 
 MAX_VOCABULARY = 50_000
 MAX_SYMBOLS = 2048
 MAX_VALUES = 8192
+FEW_VALUES, LEVELS = (
+    16,
+    64,
+)  # a number with more than a few values may be continuous, and is read at 64 levels
 PICTURES_COMPARED = 500
 
 
@@ -25,11 +37,16 @@ def learn_processor(data: StoredDataset, max_run: int, max_loop: int = 1) -> Dem
     longest_run = 1
     values = _ValueCounts(data.about.get(FOUND, {}).get("codes", ()))
     with located(f"{data.folder}, split train"):
+        some = next(data.tables("train", ["instruction"]))["instruction"].to_pylist()
+        is_unspaced = 2 * sum(len(characters_apart(text)) > 2 * len(text.split()) for text in some) > len(
+            some
+        )
         has_pictures = "image" in data.schema.names
         columns = ["instruction", "actions", *["state"] * ("state" in data.schema.names and not has_pictures)]
         for table in data.tables("train", columns):
             for instruction in table["instruction"].unique().to_pylist():
-                words.update(clean_instruction(instruction).split(" "))
+                cleaned = clean_instruction(instruction)
+                words.update(characters_apart(cleaned) if is_unspaced else cleaned.split(" "))
             actions = table["actions"].combine_chunks()
             symbols.update(actions.flatten().unique().to_pylist())
             longest_run = max(longest_run, _longest_run(actions))
@@ -76,8 +93,6 @@ class _ValueCounts:
         for counts, part in ((self.everywhere, states), (self.first, pc.list_slice(states, 0, 1))):
             for name, value, count in _count_values(part.flatten(), self.codes):
                 counts[name][value] += count
-        for name, found in self.everywhere.items():
-            _limit(f"distinct values of {name}", len(found), MAX_VALUES)
 
     def schema(self) -> StateSchema:
         has_positions = all(axis in self.everywhere for axis in POSITION)
@@ -90,6 +105,10 @@ class _ValueCounts:
                 cells: list[Value] = list(range(int(max(counts)) + 1))
                 attributes.append(Attribute(name, "row" if name == "row" else "column", cells, required))
                 continue
+            if levels := _levels(counts):
+                attributes.append(Attribute(name, "number", levels, required, continuous=True))
+                continue
+            _limit(f"distinct values of {name}", len(counts), MAX_VALUES)
             if any(isinstance(value, str) for value in counts):
                 attributes.append(Attribute(name, "named", sorted(counts, key=str), required))
             else:
@@ -102,9 +121,28 @@ class _ValueCounts:
         return StateSchema(attributes, {name: agent[name] for name in marks[:1]})
 
 
+def _levels(counts: Counter[Value]) -> list[Value]:
+    """Evenly spaced quantiles of an attribute that is a measurement, or nothing for any other."""
+    if any(isinstance(value, str) for value in counts):
+        return []
+    # Values that occur once foretell values that training lacks.
+    rare = sum(count == 1 for count in counts.values()) / len(counts)
+    has_fractions = any(isinstance(value, float) for value in counts)
+    if not (has_fractions or rare >= 0.05 if len(counts) > FEW_VALUES else has_fractions and rare >= 0.5):
+        return []
+    ordered = sorted(counts)
+    return [
+        ordered[index] for index in np.unique(np.linspace(0, len(ordered) - 1, LEVELS).round().astype(int))
+    ]
+
+
 def _count_values(entities: pa.StructArray, codes: Collection[str]) -> Iterator[tuple[str, Value, int]]:
     for declared, column in zip(entities.type, entities.flatten(), strict=True):
         if column.null_count < len(column):
             for found in column.value_counts().to_pylist():
                 if (value := clean_value(declared.name, found["values"])) is not None:
-                    yield declared.name, found["values"] if declared.name in codes else value, found["counts"]
+                    yield (
+                        declared.name,
+                        fold(found["values"]) if declared.name in codes else value,
+                        found["counts"],
+                    )

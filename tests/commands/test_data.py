@@ -29,7 +29,7 @@ def test_check_prints_its_report_and_fails_on_a_leak(tmp_path, capsys, flags):
     with pytest.raises(SystemExit, match="1"):
         data("check", tmp_path / "out", *flags)
     printed = capsys.readouterr()
-    assert "test: 1 have the state and instruction of a training example" in printed.err
+    assert "test: 1 have the state and instruction of a training example, first row 1" in printed.err
     assert (
         json.loads(printed.out)["splits"]["test"]["max_actions"] == 2
         if flags

@@ -51,7 +51,7 @@ def test_the_agent_and_every_object_are_found_from_the_pixels_alone(pictures, pr
 
 def test_datasets_opens_the_pictures(pictures, tmp_path):
     dev = datasets.load_dataset(str(pictures.folder), split="dev", cache_dir=tmp_path)
-    row = dev.cast_column("image", datasets.Image())[0]
+    row = dev[0]
     assert (row["image"].size, row["image"].tobytes()) == ((72, 72), render(row["state"]).tobytes())
 
 

@@ -1,6 +1,7 @@
 """`demogen data`: build, import, paraphrase, render or check a data set."""
 
 import json as json_module
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -74,7 +75,7 @@ def import_(
         seed: Picks the examples for dev when there is no such split.
         overwrite: Replace a different data set in the folder.
         subset: Which of the subsets on a data set's card to read.
-        merge_numerals: Read a state's "007" and "7" as one number. Otherwise an attribute with both is text.
+        merge_numerals: Read a state's "007" or "1.10" as a number. Otherwise such an attribute is text.
     """
     imported = import_dataset(
         path, out, layout=layout, seed=seed, overwrite=overwrite, subset=subset, merge_numerals=merge_numerals
@@ -118,8 +119,9 @@ def render(data: DataName, /, out: Path, overwrite: bool = False) -> None:
 def check(data: DataName, /, json: bool = False) -> None:
     """Audit a data set. The exit status is 1 if it has a problem.
 
-    train_overlap counts examples with a training example's instruction and state. It is allowed in dev and
-    in gSCAN's test_g, where small scenes recur by chance.
+    train_overlap counts examples with a training example's instruction and state. It is allowed in dev, in
+    gSCAN's test_g, where small scenes recur by chance, and in data without states up to 5 points above the
+    share of train that train itself repeats.
 
     On a benchmark, actions_agree, referent_agrees and rule_agrees count examples whose actions, target and
     split are those that the world's rules give. Paraphrases are judged by their original_instruction, and an
@@ -133,6 +135,8 @@ def check(data: DataName, /, json: bool = False) -> None:
     """
     report = check_dataset(data)
     print(json_module.dumps(report, indent=2) if json else _check_table(report["splits"]), flush=True)
+    for note in report["notes"]:
+        print(f"note: {note}", file=sys.stderr)
     if report["problems"]:
         raise DemoGenError("\n  ".join([f"{data} did not pass:", *report["problems"]]))
 

@@ -29,15 +29,13 @@ def test_stray_quotes_do_not_merge_rows(tmp_path, name, mark):
 
 def test_a_cell_with_a_line_break_is_one_cell(tmp_path):
     files = {"test.csv": 'instruction,actions\n"go\nleft",LEFT\n'}
-    assert pairs(imported(tmp_path, files)) == [("go left", ["LEFT"])]
+    assert pairs(imported(tmp_path, files)) == [("go\nleft", ["LEFT"])]
 
 
 @pytest.mark.parametrize("odd", ["SAY , DONE", "SAY, DONE", "SAY ; DONE", "SAY|DONE"])
 def test_one_mark_does_not_make_every_other_row_a_single_action(tmp_path, odd):
     files = {"test.csv": f'instruction,actions\njump twice,JUMP JUMP\nwalk left,LTURN WALK\nsay,"{odd}"\n'}
-    with pytest.raises(InputError, match=r"row 3 .* make 'JUMP JUMP' one action; give --action-separator"):
-        imported(tmp_path / "unsaid", files)
-    found = pairs(imported(tmp_path / "said", files, action_separator=" "))
+    found = pairs(imported(tmp_path, files))
     assert [actions for _, actions in found] == [["JUMP", "JUMP"], ["LTURN", "WALK"], odd.split()]
 
 
@@ -57,11 +55,11 @@ def test_class_labels_are_read_as_their_names(tmp_path, save):
 
 def test_codes_that_would_be_one_number_stay_apart(tmp_path, capsys):
     codes = ["007", "7", "1e3", "1000", "1.10", "1.1"]
-    sizes = [2, "2", 2.0, "2.0", "+2", 3]
+    sizes = [2, "2", 2.0, "2.0", 2, 3]
     states = [[{"code": code, "size": size}] for code, size in zip(codes, sizes, strict=True)]
     rows = [{"instruction": "go", "actions": ["a"], "state": state} for state in states]
     data = imported(tmp_path, {"train.jsonl": json_lines(rows), "dev.jsonl": GOOD})
-    assert "code has both 007 and 7, so it is text; --merge-numerals" in capsys.readouterr().err
+    assert "code has '007', so it is text; --merge-numerals" in capsys.readouterr().err
     assert [row["state"][0]["code"] for row in data.rows("train")] == codes
     assert import_dataset(tmp_path / "in", tmp_path / "out") == data
 
@@ -77,6 +75,23 @@ def test_codes_that_would_be_one_number_stay_apart(tmp_path, capsys):
 
     merged = import_dataset(tmp_path / "in", tmp_path / "merged", merge_numerals=True)
     assert [row["state"][0]["code"] for row in merged.rows("train")] == [7, 7, 1000, 1000, 1.1, 1.1]
+
+
+@pytest.mark.parametrize("written", ["02134", "1.10", "1e5", "+4420", "Alice"])
+def test_text_in_a_state_keeps_its_spelling(tmp_path, written):
+    rows = [json.loads(GOOD) | {"state": [{"code": code}]} for code in (written, 2.5)]
+    data = imported(tmp_path, {"test.jsonl": json_lines(rows)})
+    assert next(data.rows("test"))["state"] == [{"code": written}]
+
+
+def test_a_repeated_id_is_reported(tmp_path, capsys):
+    imported(tmp_path, {"test.csv": "id,instruction,actions\n7,go,a\n8,stop,b\n7,wait,c\n"})
+    assert "row 3 (line 4): the id '7' is repeated" in capsys.readouterr().err
+
+
+def test_dev_is_a_fair_sample_where_every_row_has_a_new_name(tmp_path):
+    rows = [{"instruction": f"call P{number}", "actions": f"call(P{number})"} for number in range(100)]
+    assert imported(tmp_path, {"train.jsonl": json_lines(rows)}).sizes == {"train": 90, "dev": 10}
 
 
 @pytest.mark.parametrize(

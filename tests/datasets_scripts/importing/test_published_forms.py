@@ -22,6 +22,11 @@ def text(line, head=""):
     return head + "".join(line.format(words, " ".join(actions)) + "\n" for words, actions in PAIRS)
 
 
+def chat(words, actions):
+    turns = {"system": "Be brief.", "user": words, "assistant": " ".join(actions)}
+    return [{"role": role, "content": content} for role, content in turns.items()]
+
+
 FORMS = {
     "in and out": ("tasks_test_toy.txt", text("IN: {} OUT: {}")),
     "tabs in a .txt": ("test.txt", text("{}\t{}", "instruction\tactions\n")),
@@ -32,6 +37,22 @@ FORMS = {
     "a data frame's index": ("test.csv", text("0,{},{}", ",instruction,actions\n")),
     "word lists": ("test.jsonl", json_lines(r | {"instruction": r["instruction"].split()} for r in ROWS)),
     "JSON in a .txt": ("test.txt", json_lines(ROWS)),
+    "rows under a key": ("test.json", json.dumps({"version": 1, "examples": ROWS})),
+    "rows under their ids": ("test.json", json.dumps(dict(enumerate(ROWS)))),
+    "an object of columns": ("test.json", json.dumps({name: [r[name] for r in ROWS] for name in ROWS[0]})),
+    "pandas' columns": ("test.json", json.dumps({n: dict(enumerate(r[n] for r in ROWS)) for n in ROWS[0]})),
+    "usual names": ("test.csv", text("{},{}", "Question,Answer\n")),
+    "names after the split": ("test.jsonl", text('{{"test.input": "{}", "test.output": "{}"}}')),
+    "one answer in a list": ("test.jsonl", text('{{"input": "{}", "output": ["{}"]}}')),
+    "messages": ("test.jsonl", json_lines({"messages": chat(*pair)} for pair in PAIRS)),
+    "a prompt of messages": (
+        "test.jsonl",
+        json_lines({"prompt": chat(*pair)[:2], "completion": chat(*pair)[2:]} for pair in PAIRS),
+    ),
+    "ShareGPT": (
+        "test.jsonl",
+        text('{{"conversations": [{{"from": "human", "value": "{}"}}, {{"from": "gpt", "value": "{}"}}]}}'),
+    ),
     "splits as keys": ("all.json", json.dumps({"version": 1, "test": ROWS})),
 }
 
@@ -51,15 +72,92 @@ def test_an_ordinary_file_is_read(tmp_path, name, content):
         ({"test.tsv": text("easy\t{}\t{}")}, "first column looks like labels.* --columns"),
         ({"test.tsv": "hop\tHOP\ncrawl\tCRAWL\n"}, "--columns those of a table without a header"),
         ({"test.json": ""}, "test.json: the file has no examples"),
-        ({"test.csv": "instruction,actions\ngo\0,a"}, "line 2: .* a NUL character"),
+        ({"test.csv": "instruction,actions\ngo\0,a"}, "line 2.: .* a NUL character"),
         ({"test.jsonl": GOOD.replace("go", "go\\u0000")}, "row 1: .* a NUL character"),
-        ({"test.xlsx": b"PK"}, 'test.xlsx: a spreadsheet is not read; save each sheet as "CSV UTF-8"'),
+        ({"test.xlsx": b"PK"}, 'no data files .* save a spreadsheet as "CSV UTF-8"'),
         ({"a_train.jsonl": GOOD, "b_train.jsonl": GOOD}, "several data sets here .* name the files of one"),
     ],
 )
 def test_a_refusal_gives_the_true_cause_and_the_remedy(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         imported(tmp_path, files)
+
+
+@pytest.mark.parametrize(
+    ("asked", "answered", "flags"),
+    [
+        ("src-{}.txt", "tgt-{}.txt", {}),
+        ("{}.source", "{}.target", {}),
+        ("toy_{}_in.txt", "toy_{}_out.txt", {}),
+        ("{}.de-en.en", "{}.de-en.de", {"instruction_column": "en", "actions_column": "de"}),
+    ],
+)
+def test_parallel_files_are_columns(tmp_path, asked, answered, flags):
+    files = {
+        name.format(split): text(line)
+        for split in ("train", "val", "test_long")
+        for name, line in ((asked, "{0}"), (answered, "{1}"))
+    }
+    data = imported(tmp_path / "even", files, **flags)
+    assert {split: pairs(data, split) for split in data.sizes} == dict.fromkeys(
+        ["train", "dev", "test_long"], PAIRS
+    )
+    with pytest.raises(InputError, match=r"line 4: .* has no more lines"):
+        imported(tmp_path / "uneven", files | {asked.format("val"): text("{0}") + "hop"}, **flags)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message", "flags"),
+    [
+        (
+            [{"translation": {"en": words, "gs": actions}} for words, actions in PAIRS],
+            "translation.en.* --instruction-column",
+            {"instruction_column": "translation.en", "actions_column": "gs"},
+        ),
+        (
+            [{"question": words, "query": actions} for words, actions in PAIRS],
+            "question or query .* --instruction-column",
+            {"instruction_column": "question", "actions_column": "query"},
+        ),
+        ({"old": ROWS[:1], "new": ROWS}, "several lists of rows; --field", {"field": "new"}),
+    ],
+)
+def test_a_flag_that_the_message_names_settles_a_layout(tmp_path, rows, message, flags):
+    with pytest.raises(InputError, match=message):
+        imported(tmp_path / "unsaid", {"test.json": json.dumps(rows)})
+    assert pairs(imported(tmp_path / "said", {"test.json": json.dumps(rows)}, **flags)) == PAIRS
+
+
+def test_alpacas_input_follows_its_instruction(tmp_path):
+    rows = [{"instruction": "Do:", "input": given, "output": "HOP"} for given in ("hop", "")]
+    assert pairs(imported(tmp_path, {"test.json": json.dumps(rows)})) == [
+        ("Do:\nhop", ["HOP"]),
+        ("Do:", ["HOP"]),
+    ]
+
+
+def test_a_list_of_paraphrases_gives_one_example_each(tmp_path):
+    rows = [{"id": "a", "instruction": ["Hop once.", "Please hop."], "actions": "HOP"}]
+    data = imported(tmp_path / "plain", {"test.jsonl": json_lines(rows)})
+    assert [(row["id"], row["instruction"]) for row in data.rows("test")] == [
+        ("a/0", "Hop once."),
+        ("a/1", "Please hop."),
+    ]
+    files = {"test.jsonl": json_lines([*rows, {"instruction": ["stop", "halt"], "actions": "STOP"}])}
+    with pytest.raises(InputError, match=r"row 2: .* --instructions words .* --instructions paraphrases"):
+        imported(tmp_path / "unsaid", files)
+    assert imported(tmp_path / "said", files, instructions="paraphrases").sizes == {"test": 4}
+
+
+def test_a_file_without_examples_beside_the_splits_is_not_read(tmp_path, capsys):
+    files = {"train.jsonl": GOOD, "dev.jsonl": GOOD, "gen.jsonl": GOOD, "names.json": '{"a": "b"}'}
+    assert list(imported(tmp_path, files).sizes) == ["train", "dev", "gen"]
+    assert "not read: names.json" in capsys.readouterr().err
+
+
+def test_a_table_of_single_words_needs_no_header(tmp_path):
+    data = imported(tmp_path, {"test.tsv": "bat\tb a t\ntab\tt a b\n"})
+    assert pairs(data) == [("bat", ["b", "a", "t"]), ("tab", ["t", "a", "b"])]
 
 
 def test_a_folder_from_save_to_disk_keeps_its_splits(tmp_path):
@@ -107,7 +205,7 @@ def test_no_name_in_a_folders_files_leads_out_of_it(tmp_path, is_absolute):
         {"state.json": state, "dataset_info.json": "{}"},
     ]
     for number, files in enumerate(folders):
-        with pytest.raises(InputError, match=r"no data file in this folder matches|not in its folder"):
+        with pytest.raises(InputError, match=r"no data file in this folder matches|no data files here"):
             imported(tmp_path / str(number), files)
 
 
