@@ -62,7 +62,11 @@ def main(supports: str, out: str) -> None:
     data, base = open_dataset(supports), open_language_model(MODEL)
     prompt = PromptSettings(supports=4, state="none", preamble="", rename=tuple(BRIEF[-2:]))
     chat = base.chat("")
-    pairs = survey_answers(data).make_prompter(prompt, chat, base.context).prompts(data, "train", range(640))
+    pairs = (
+        survey_answers(data, prompt)
+        .make_prompter(prompt, chat, base.context)
+        .prompts(data, "train", range(640))
+    )
     examples = [make_example(found, row["actions"], chat) for found, row in pairs]
     order = BatchOrder([len(example.tokens) for example in examples], SETTINGS, 0)
     batches = [[examples[i] for i in order[step]] for step in range(STEPS + 1)]

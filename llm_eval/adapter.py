@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from huggingface_hub import is_offline_mode
 from safetensors import safe_open
 
 from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
@@ -15,17 +16,18 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.runtime.stamps import STAMP
 from demogen.llm_eval.card import card_text
 from demogen.llm_eval.examples import Answers
-from demogen.llm_eval.language_model import ADAPTER_CONFIG, LanguageModel, fetch, open_language_model
-from demogen.llm_eval.licence import LICENCE_FILES, Licence, licence_files
+from demogen.llm_eval.language_model import ADAPTER_CONFIG, LanguageModel, open_language_model
+from demogen.llm_eval.licence import Licence
 from demogen.llm_eval.settings import PromptSettings
 from modeling_demogen.checksum import add_checksum, verify_checksum
 from modeling_demogen.configuration_demogen import check_settings
 from modeling_demogen.hub import SavedFiles, first_line
+from modeling_demogen.language_models import LICENCE_FILES, fetch
 from modeling_demogen.model_card import ANY_SOURCE, CARD
 from modeling_demogen.records import InputError, import_extra, writing
 from modeling_demogen.saving import Files
 
-FORMAT_VERSION = 2  # which added the prompt's layout, repeats and chat
+FORMAT_VERSION = 3  # in which a prompt is verbatim unless it says otherwise, and answers may be text
 NOTES = "demogen_llm.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
@@ -59,7 +61,10 @@ def read_notes(folder: Path) -> Notes | None:
             raise InputError(f"{folder / NOTES}: written by a later release; upgrade demogen")
         if not re.fullmatch("[0-9a-f]*", stored["model"]["revision"] or ""):  # it becomes a path in the cache
             raise InputError(f"{folder / NOTES}: damaged: the model's revision is not a commit")
-        parts = {"prompt": PromptSettings(**stored["prompt"]), "answers": Answers(**stored["answers"])}
+        parts = {
+            "prompt": PromptSettings(**{"verbatim": False} | stored["prompt"]),
+            "answers": Answers(**stored["answers"]),
+        }
         check_settings(parts["prompt"], f"{folder / NOTES}: prompt.")
         return Notes(**stored | parts)
     except (AttributeError, KeyError, TypeError) as error:
@@ -93,6 +98,10 @@ class Adapter:
     folder: Path
     base: str | None
     notes: Notes | None
+
+    @property
+    def is_four_bit(self) -> bool:
+        return bool(self.notes and self.notes.training["four_bit"])
 
     def attach(self, base: LanguageModel, model: Any) -> Any:
         """`model` is `base`, loaded."""
@@ -136,22 +145,29 @@ def files_to_push(folder: Path, repo_id: str) -> Files:
         paths = [*merged.weight_files]
         paths += [path for pattern in _MODEL_FILES for path in folder.glob(pattern)]
     files: dict[str, Path | bytes] = {path.name: path for path in paths if path.is_file()}
-    own, licence = licence_files(folder), Licence()
     with SavedFiles(folder / CARD, {}).loading():
         card = (folder / CARD).read_text(encoding="utf-8-sig") if (folder / CARD).is_file() else ""
-    # Release 0.1, and peft itself, saved no licence.
-    if base and not (own and re.search(r"(?m)^license:", card)):
-        try:
-            revision = notes.model["revision"] if notes else None
-            licence = Licence.of(fetch(base, [CARD, *LICENCE_FILES], revision))
-        except InputError as error:
-            say(f"warning: add the base model's licence yourself, as it could not be read: {error}")
-        else:
-            with SavedFiles(folder / CARD, {}).loading():
-                card = licence.on_card(card)
-    if card:
-        files[CARD] = card.replace(ANY_SOURCE, repo_id).encode()
-    return {**licence.files, **own, **files}
+    licence = _licence_to_push(folder, base, notes.model["revision"] if notes else None)
+    with SavedFiles(folder / CARD, {}).loading():
+        files[CARD] = licence.on_card(card).replace(ANY_SOURCE, repo_id).encode()
+    return {**licence.files, **files}
+
+
+def _licence_to_push(folder: Path, base: str | None, revision: str | None) -> Licence:
+    """The base's is looked up again: peft saves none, and offline it may not have been known."""
+    own = Licence.of(folder)
+    if not base:
+        return own
+    try:
+        return Licence.of(fetch(base, [CARD, *LICENCE_FILES], revision), folder)
+    except InputError as error:
+        if revision and not (own.files or own.is_stated or is_offline_mode()):
+            raise InputError(
+                f"{folder}: its base model's licence must go with it, and could not be read: {error}. "
+                "Or put the licence's file in the folder"
+            ) from None
+        say(f"warning: check the base model's licence yourself, as it could not be read: {error}")
+        return own
 
 
 def open_adapter(source: str) -> Adapter:

@@ -4,7 +4,6 @@
 """
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 
 from demogen.llm_eval.objective import IGNORED, logits_at
+from modeling_demogen.language_models import cache_name, causal_inputs
 
 
 @dataclass(frozen=True)
@@ -32,24 +32,8 @@ def prefill(model: Any, prompts: Sequence[Sequence[int]]) -> Prefilled:
     rows = [torch.tensor(prompt, device=model.device) for prompt in prompts]
     input_ids = pad_sequence(rows, batch_first=True, padding_side="left")
     mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
-    output = model(**_inputs(model, input_ids, mask, None), logits_to_keep=1)
-    return Prefilled(model, output[_cache_name(model)], mask, output.logits[:, -1].float())
-
-
-def _cache_name(model: Any) -> str:
-    """transformers is renaming this argument, and a model ignores the name that it does not know."""
-    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-
-
-def _inputs(model: Any, input_ids: Tensor, mask: Tensor, cache: Any) -> dict[str, Any]:
-    positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -input_ids.shape[1] :]
-    return {
-        "input_ids": input_ids,
-        "attention_mask": mask,
-        "position_ids": positions,
-        _cache_name(model): cache,
-        "use_cache": True,
-    }
+    output = model(**causal_inputs(model, input_ids, mask, None), logits_to_keep=1)
+    return Prefilled(model, output[cache_name(model)], mask, output.logits[:, -1].float())
 
 
 @torch.no_grad()
@@ -69,7 +53,7 @@ def decode(prompts: Prefilled, is_done: Callable[[int, list[int]], bool]) -> lis
             cache.reorder_cache(torch.tensor(going, device=mask.device))
             active, mask, tokens = [active[place] for place in going], mask[going], tokens[going]
         mask = pad(mask, (0, 1), value=1)
-        logits = prompts.model(**_inputs(prompts.model, tokens[:, None], mask, cache)).logits[:, -1]
+        logits = prompts.model(**causal_inputs(prompts.model, tokens[:, None], mask, cache)).logits[:, -1]
 
 
 @torch.no_grad()
@@ -81,7 +65,7 @@ def answer_losses(prompts: Prefilled, answers: Sequence[Sequence[int]]) -> list[
     losses[:, 0] = cross_entropy(prompts.logits, labels[:, 0], reduction="none")
     if (places := labels[:, 1:] != IGNORED).any():
         mask = torch.cat([prompts.mask, places.long()], 1)
-        inputs = _inputs(prompts.model, labels[:, :-1].clamp(min=0), mask, copy.deepcopy(prompts.cache))
+        inputs = causal_inputs(prompts.model, labels[:, :-1].clamp(min=0), mask, copy.deepcopy(prompts.cache))
         logits = logits_at(prompts.model, prompts.model.get_output_embeddings(), places, **inputs)
         losses[:, 1:][places] = cross_entropy(logits, labels[:, 1:][places], reduction="none")
     return losses.sum(1).tolist()

@@ -11,7 +11,7 @@ from demogen.datasets_scripts.storage import StoredDataset
 from demogen.llm_eval.chat import Chat
 from demogen.llm_eval.prompts import prompt_text
 from demogen.llm_eval.settings import PromptSettings
-from demogen.llm_eval.spelling import Spelling
+from demogen.llm_eval.spelling import Spelling, TextSpelling
 from modeling_demogen.records import InputError, Record, located
 
 _ROWS_AT_ONCE = 4096
@@ -85,11 +85,13 @@ def make_example(prompt: Prompt, actions: Sequence[str], chat: Chat) -> Example:
 class Answers:
     """What training data says of answers in general. Nothing here comes from a test split."""
 
-    symbols: list[str]
-    longest: int  # in actions
+    symbols: list[str]  # none if answers are text, whose words are no closed set and may be private
+    longest: int  # in actions, or for text in bytes
 
     def make_prompter(self, settings: PromptSettings, chat: Chat | None, context: int | None) -> Prompter:
-        spelling = Spelling(self.symbols, settings.renamed(), settings.repeats)
+        spelling = (
+            Spelling(self.symbols, settings.renamed(), settings.repeats) if self.symbols else TextSpelling()
+        )
         room = self.longest_tokens(spelling, chat) if chat else 0
         # The bound is loose, so it may not crowd the prompt out of a small context.
         return Prompter(settings, spelling, chat, context, min(room, (context or 0) // 2))
@@ -97,12 +99,14 @@ class Answers:
     def longest_tokens(self, spelling: Spelling, chat: Chat) -> int:
         """A bound: the longest answer, were it all of the action that takes the most tokens."""
         uncounted = (" ".join([spelling.write([symbol])] * self.longest) for symbol in self.symbols)
-        return max((len(chat.answer(text)) for text in uncounted), default=1)
+        return max((len(chat.answer(text)) for text in uncounted), default=self.longest + 2)
 
 
-def survey_answers(data: StoredDataset, known: Iterable[Answers] = ()) -> Answers:
+def survey_answers(data: StoredDataset, settings: PromptSettings, known: Iterable[Answers] = ()) -> Answers:
     """From the train split and from what is `known`. With neither, the supports must serve."""
     found = list(known)
+    is_text = data.separator == " " and data.world is None and not settings.respells_actions
+    is_text = not found[0].symbols if found else is_text
     columns: Iterable[Any] = ()
     if "train" in data.sizes:
         columns = (table["actions"] for table in data.tables("train", ["actions"]))
@@ -110,10 +114,11 @@ def survey_answers(data: StoredDataset, known: Iterable[Answers] = ()) -> Answer
         tables = (table for split in data.sizes for table in data.tables(split, ["supports"]))
         columns = (pc.struct_field(pc.list_flatten(table["supports"]), "actions") for table in tables)
     for column in columns:
-        longest = pc.max(pc.list_value_length(column)).as_py() or 0
-        found.append(Answers(pc.unique(pc.list_flatten(column)).to_pylist(), longest))
+        lengths = pc.binary_length(pc.binary_join(column, " ")) if is_text else pc.list_value_length(column)
+        words = [] if is_text else pc.unique(pc.list_flatten(column)).to_pylist()
+        found.append(Answers(words, pc.max(lengths).as_py() or 0))
     symbols = sorted({symbol for each in found for symbol in each.symbols})
-    if not symbols:
+    if not (found if is_text else symbols):
         raise InputError(f"{data.folder}: there is no train split to learn the actions' names from")
     return Answers(symbols, max(each.longest for each in found))
 

@@ -35,12 +35,13 @@ def export_prompts(
         raise InputError(f"{out}: this is the data itself; choose another --out")
     settings = settings_for(data, settings)
     chat, context = (base.chat(settings.system, settings.chat), base.context) if base else (None, None)
-    prompter = survey_answers(data).make_prompter(settings, chat, context)
+    prompter = survey_answers(data, settings).make_prompter(settings, chat, context)
     about = {
         "prompts_format": FORMAT_VERSION,
         "data": data.content_hash,
         **describe_supports(data, settings),
-        "prompt": asdict(settings) | {"rename": list(settings.rename)},  # as JSON will give it back
+        "prompt": asdict(settings)
+        | {"rename": list(settings.rename), "labels": list(settings.labels)},  # as JSON will give it back
         "tokenizer": base and (base.folder.resolve().name if base.is_local else base.name),
         "messages": as_messages,
         "seed": seed,

@@ -30,13 +30,14 @@ from demogen.llm_eval.examples import (
     settings_for,
     survey_answers,
 )
-from demogen.llm_eval.language_model import SMALL_MODEL, LanguageModel, compute_dtype
+from demogen.llm_eval.language_model import LanguageModel, compute_dtype
 from demogen.llm_eval.objective import answer_objective
 from demogen.llm_eval.settings import AdapterRuntime, AdapterTraining, PromptSettings
 from demogen.train.batches import BatchOrder
 from demogen.train.checkpoint import trainable, whole
 from demogen.train.loop import CHECKPOINT, Stage, check_trackers, train
 from demogen.train.settings import Runtime
+from modeling_demogen.language_models import SMALL_MODEL, with_lora
 from modeling_demogen.records import InputError, import_extra
 
 _STAGE = "training"  # the subfolder that holds the checkpoint
@@ -78,13 +79,21 @@ def finetune(
 
     weights = base.weight_bytes(settings.four_bit) // _shards(settings)
     memory.require_memory(base.name, weights, processes().device, _REMEDY)
-    answers, chat = survey_answers(data), base.chat(prompt.system, prompt.chat)
+    answers, chat = survey_answers(data, prompt), base.chat(prompt.system, prompt.chat)
     prompter = answers.make_prompter(prompt, chat, base.context)
     used = min(settings.examples or data.sizes["train"], settings.steps * settings.batch_size)
     examples = _examples(prompter, chat, data, "train", used, seed)
     dev = _examples(prompter, chat, data, "dev", settings.dev_examples, seed) if "dev" in data.sizes else []
     lengths = [len(example.tokens) for example in examples]
-    passes, at_once, checkpointing = _plan_passes(base, weights, max(lengths), settings, runtime)
+    passes, at_once, checkpointing = plan_passes(
+        base.config,
+        max(lengths),
+        settings.batch_size,
+        runtime.gradient_accumulation,
+        runtime.gradient_checkpointing,
+    )
+    kept = memory.activation_bytes(base.config, compute_dtype(), at_once * max(lengths), checkpointing)
+    memory.require_memory(base.name, weights + kept, processes().device, _REMEDY)
     order = BatchOrder(lengths, settings, seed)
     counts = _count(examples, dev, order, settings.steps)
     say(
@@ -130,25 +139,19 @@ def finetune(
 
 def add_adapter(base: LanguageModel, settings: AdapterTraining, checkpointing: bool, seed: int) -> Any:
     """The frozen model with a new adapter, whose weights are float32 whatever the model's are."""
-    peft = import_extra("peft", "llm")
     device = processes().device if _shards(settings) == 1 else torch.device("cpu")  # until FSDP shards it
     model = base.load(compute_dtype(), device, settings.four_bit)
-    config = peft.LoraConfig(
-        task_type="CAUSAL_LM",
-        r=settings.rank,
-        lora_alpha=settings.alpha,
-        lora_dropout=settings.dropout,
-        target_modules="all-linear",
-    )
     torch.manual_seed(seed)
-    adapted = peft.get_peft_model(model, config, revision=base.revision)
+    adapted = with_lora(model, settings.rank, settings.alpha, settings.dropout, base.revision)
     if checkpointing:
-        # Older releases of transformers have only the second name.
-        enable = (
-            getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
-        )
-        enable({"use_reentrant": False})  # the reentrant kind fails under DDP
+        keep_fewer_activations(model)
     return adapted
+
+
+def keep_fewer_activations(model: Any) -> None:
+    # Older releases of transformers have only the second name.
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    enable({"use_reentrant": False})  # the reentrant kind fails under DDP
 
 
 def _shards(settings: AdapterTraining) -> int:
@@ -197,26 +200,23 @@ def _examples(
     return examples
 
 
-def _plan_passes(
-    base: LanguageModel, weights: int, longest: int, settings: AdapterTraining, runtime: AdapterRuntime
+def plan_passes(
+    config: Any, longest: int, batch_size: int, passes: int | None, checkpointing: bool | None = None
 ) -> tuple[int, int, bool]:
-    """Passes in an update, examples in a pass, and whether to checkpoint gradients, if all that fits."""
-    state, dtype = processes(), compute_dtype()
-    is_cpu, share = state.device.type == "cpu", max(1, settings.batch_size // state.num_processes)
+    """Passes in an update, examples in a pass, and whether to checkpoint gradients. Any None is chosen."""
+    state = processes()
+    is_cpu, share = state.device.type == "cpu", max(1, batch_size // state.num_processes)
     fitting = max(1, (_CPU_PASS_TOKENS if is_cpu else _GPU_PASS_TOKENS) // longest)
-    passes = runtime.gradient_accumulation or -(-share // fitting)
-    at_once = -(-settings.batch_size // (passes * state.num_processes))
-    if settings.batch_size < passes * state.num_processes:
+    passes = passes or -(-share // fitting)
+    at_once = -(-batch_size // (passes * state.num_processes))
+    if batch_size < passes * state.num_processes:
         raise InputError(
-            f"--batch-size is {settings.batch_size}, too few to share between {passes * state.num_processes} "
+            f"the batch size is {batch_size}, too few to share between {passes * state.num_processes} "
             "passes (processes times gradient accumulation)"
         )
-    checkpointing = runtime.gradient_checkpointing
     if checkpointing is None:
-        kept = memory.activation_bytes(base.config, dtype, at_once * longest, False)
+        kept = memory.activation_bytes(config, compute_dtype(), at_once * longest, False)
         checkpointing = not is_cpu or kept > _FEW_ACTIVATIONS
-    needed = weights + memory.activation_bytes(base.config, dtype, at_once * longest, checkpointing)
-    memory.require_memory(base.name, needed, state.device, _REMEDY)
     return passes, at_once, checkpointing
 
 

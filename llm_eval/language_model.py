@@ -6,52 +6,30 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
-from huggingface_hub.errors import GatedRepoError, HFValidationError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, BitsAndBytesConfig
 from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME
 
 from demogen.datasets_scripts.runtime.processes import processes, say
 from demogen.llm_eval.chat import Chat
-from demogen.llm_eval.licence import LICENCE_FILES, Licence
+from demogen.llm_eval.licence import Licence
 from demogen.llm_eval.memory import weight_bytes
 from modeling_demogen.checksum import verify_checksum
-from modeling_demogen.hub import CARD, SavedFiles, hub_reason
+from modeling_demogen.hub import CARD, SavedFiles
+from modeling_demogen.language_models import (
+    LICENCE_FILES,
+    SMALL_FILES,
+    WEIGHTS,
+    auto_class,
+    fetch,
+    load_tokenizer,
+    load_weights,
+)
 from modeling_demogen.records import InputError, import_extra, located
 
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ADAPTER_CONFIG = "adapter_config.json"
 
-_SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model", CARD, *LICENCE_FILES]
-_WEIGHTS = "model*.safetensors"
 _BLOCKS, _BLOCK_BYTES = 1024, 4096
-
-
-def fetch(source: str, wanted: list[str], revision: str | None = None) -> Path:
-    """A folder as it is, or the `wanted` files of a model on the Hub."""
-    path = Path(source)
-    if path.is_dir():
-        return path
-    # "runs/typo" beside a folder "runs" is a mistyped path, and must not wait on the network.
-    if path.exists() or path.is_absolute() or (len(path.parts) > 1 and path.parent.is_dir()):
-        raise InputError(f"{source}: no such folder")
-    try:
-        return Path(
-            huggingface_hub.snapshot_download(
-                source, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"]
-            )
-        )
-    except HFValidationError:
-        raise InputError(f"{source}: no such folder") from None
-    except GatedRepoError:
-        raise InputError(
-            f"{source} is gated: ask for access at https://huggingface.co/{source}, and then run "
-            f"`hf auth login` or set HF_TOKEN. Or name an open model, as in --model {SMALL_MODEL}"
-        ) from None
-    except Exception as error:  # the client's errors, and its HTTP library's, share no narrower base
-        reason = f"{hub_reason(error, 'model').rstrip('.')}. Or name a folder that holds it"
-    raise InputError(f"{source}: no such folder, and the Hub did not give it: {reason}")
 
 
 def compute_dtype() -> torch.dtype:
@@ -72,6 +50,10 @@ class LanguageModel:
     @property
     def is_local(self) -> bool:
         return Path(self.name).is_absolute()
+
+    @property
+    def is_causal(self) -> bool:
+        return not self.config.is_encoder_decoder
 
     @property
     def revision(self) -> str | None:
@@ -97,10 +79,10 @@ class LanguageModel:
     @cached_property
     def weight_files(self) -> list[Path]:
         if not self.is_local:
-            fetch(self.name, [_WEIGHTS], self.revision)
+            fetch(self.name, [WEIGHTS], self.revision)
         with SavedFiles(self.name, {}).loading():
             SavedFiles(self.folder, {}).check_model()
-        return sorted(self.folder.glob("*.safetensors" if self.is_local else _WEIGHTS))
+        return sorted(self.folder.glob("*.safetensors" if self.is_local else WEIGHTS))
 
     def verify(self) -> None:
         """Only a model that we merged has checksums."""
@@ -124,9 +106,9 @@ class LanguageModel:
     def load(self, dtype: torch.dtype, device: torch.device, four_bit: bool = False) -> Any:
         size = sum(path.stat().st_size for path in self.weight_files)
         say(f"loading {self.name} ({size / 1e9:.1f} GB)")
-        self.verify()
         options: dict[str, Any] = {} if device.type == "cpu" else {"device_map": {"": device}}
         if four_bit:
+            import_extra("bitsandbytes", "four-bit")
             options["device_map"] = {"": device}
             options["quantization_config"] = BitsAndBytesConfig(
                 load_in_4bit=True,
@@ -135,23 +117,14 @@ class LanguageModel:
                 bnb_4bit_use_double_quant=True,
             )
         with SavedFiles(self.name, {}).loading():
-            model, found = AutoModelForCausalLM.from_pretrained(
-                self.folder,
-                dtype=dtype,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-                **options,
-            )
-            if found["missing_keys"]:
-                raise InputError(f"damaged: its weights lack {min(found['missing_keys'])}")
+            model = load_weights(self.folder, dtype, **options)
         model.name_or_path = self.name  # which peft records as the adapter's base
-        return model.eval()
+        return model
 
 
-def open_language_model(source: str, revision: str | None = None) -> LanguageModel:
-    """All but the weights. No code from the model's folder is run."""
-    folder = fetch(source, _SMALL_FILES, revision)
+def open_language_model(source: str, revision: str | None = None, any_kind: bool = False) -> LanguageModel:
+    """All but the weights, of a causal model or with `any_kind` of an encoder-decoder. No code is run."""
+    folder = fetch(source, [*SMALL_FILES, CARD, *LICENCE_FILES], revision)
     name = str(folder.resolve()) if Path(source).is_dir() else source
     saved = SavedFiles(folder, {})
     with SavedFiles(source, {}).loading():
@@ -162,11 +135,27 @@ def open_language_model(source: str, revision: str | None = None) -> LanguageMod
         try:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             with torch.device("meta"):
-                skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+                skeleton = auto_class(config).from_config(config, trust_remote_code=False)
         except ValueError:
             raise InputError(f"its type {model_type!r} is no language model that transformers has") from None
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if config.is_encoder_decoder and not any_kind:
+            raise InputError(
+                f"its type {model_type!r} is an encoder-decoder, and `demogen llm` takes only causal models; "
+                f"fine-tune it with `demogen run --data DIR --pretrained {source}`"
+            )
+        # transformers would run it as a causal model, in which each token sees those after it.
+        is_encoder = not config.is_encoder_decoder and not getattr(config, "is_decoder", False)
+        if is_encoder and type(config) in MODEL_FOR_MASKED_LM_MAPPING:
+            raise InputError(f"its type {model_type!r} is an encoder, which cannot write an answer")
+        tokenizer = load_tokenizer(folder)
         generation = saved.read(GENERATION_CONFIG_NAME) if saved.find(GENERATION_CONFIG_NAME) else {}
     stops = generation.get("eos_token_id")
     stops = tuple(stops) if isinstance(stops, list) else () if stops is None else (stops,)
-    return LanguageModel(name, folder, config.get_text_config(), tokenizer, skeleton, stops)
+    return LanguageModel(
+        name,
+        folder,
+        config if config.is_encoder_decoder else config.get_text_config(),
+        tokenizer,
+        skeleton,
+        stops,
+    )

@@ -8,29 +8,18 @@ from pathlib import Path
 from huggingface_hub import ModelCard
 
 from demogen.datasets_scripts.runtime.files import atomic
+from modeling_demogen.language_models import licence_files
 from modeling_demogen.model_card import CARD, plain_text
 
-_STEMS = ("licen[cs]e", "notice", "copying", "use_policy")
-# As patterns for the Hub, where case matters.
-LICENCE_FILES = [f"{case}*" for stem in _STEMS for case in (stem, stem.upper(), stem.capitalize())]
+UNKNOWN = "unknown"
 _CARD_FIELDS = ("license", "license_name", "license_link")
-_LARGEST = 1 << 20  # bytes
 # LLaMA's licences dictate a notice and a credit, which their repositories do not hold as files.
 _QUOTED = '["“]([^"”]+)["”]'
 _NOTICE = re.compile(f'attribution notice within a ["“]Notice["”] text file[^"“]*{_QUOTED}')
 _CREDIT = re.compile(f"prominently display {_QUOTED}")
-
-
-def licence_files(folder: Path) -> dict[str, bytes]:
-    """A link in a stranger's folder could publish any file of the user's, so only the Hub cache's count."""
-    return {
-        path.name: path.read_bytes()
-        for path in sorted({path for pattern in LICENCE_FILES for path in folder.glob(pattern)})
-        if path.is_file()
-        and path.suffix.lower() in ("", ".md", ".txt", ".rst", ".pdf")
-        and path.stat().st_size <= _LARGEST
-        and (not path.is_symlink() or re.fullmatch(r"\.\./\.\./blobs/\w+", path.readlink().as_posix()))
-    }
+# For a base that came without the text of its licence.
+_CREDITS = {"llama3": "Built with Meta Llama 3"}
+_CREDITS |= dict.fromkeys(("llama3.1", "llama3.2", "llama3.3", "llama4"), "Built with Llama")
 
 
 @dataclass(frozen=True)
@@ -40,29 +29,38 @@ class Licence:
     credit: str | None = None
 
     @classmethod
-    def of(cls, folder: Path) -> "Licence":
-        files, stated = licence_files(folder), {}
-        with suppress(Exception):  # a card is optional, and its faults share no narrower base
-            stated = ModelCard(
-                (folder / CARD).read_text(encoding="utf-8-sig"), ignore_metadata_errors=True
-            ).data.to_dict()
-        header = {name: stated[name] for name in _CARD_FIELDS if stated.get(name)}
+    def of(cls, *folders: Path) -> "Licence":
+        """What a later folder holds or states takes the place of an earlier one's."""
+        files: dict[str, bytes] = {}
+        header: dict[str, str] = {}
+        for folder in folders:
+            files |= licence_files(folder)
+            with suppress(Exception):  # a card is optional, and its faults share no narrower base
+                text = (folder / CARD).read_text(encoding="utf-8-sig")
+                stated = ModelCard(text, ignore_metadata_errors=True).data.to_dict()
+                if stated.get("license", UNKNOWN) != UNKNOWN:
+                    header = {name: stated[name] for name in _CARD_FIELDS if stated.get(name)}
         text = " ".join(b" ".join(files.values()).decode(errors="replace").split())
         notice, credit = _NOTICE.search(text), _CREDIT.search(text)
         if notice and not any(name.lower().startswith("notice") for name in files):
             files["NOTICE"] = f"{notice[1]}\n".encode()
-        return cls(files, {"license": "other" if files else "unknown"} | header, credit and credit[1])
+        header = {"license": "other" if files else UNKNOWN} | header
+        return cls(files, header, credit[1] if credit else _CREDITS.get(str(header["license"])))
+
+    @property
+    def is_stated(self) -> bool:
+        return self.header.get("license", UNKNOWN) != UNKNOWN
 
     def on_card(self, text: str) -> str:
-        """`text` with the licence, unless it states one already."""
+        """`text` with the licence, unless it states one already, and with the credit in any case."""
         card = ModelCard(text or "---\n{}\n---\n", ignore_metadata_errors=True)
-        if card.data.get("license"):
-            return text
-        for name, value in self.header.items():
-            card.data[name] = value
-        if self.credit:
-            card.text += f"\n{plain_text(self.credit)}\n"
-        return str(card)
+        if (card.data.get("license") or UNKNOWN) == UNKNOWN:
+            for name, value in self.header.items():
+                card.data[name] = value
+            text = str(card)
+        if self.credit and (credit := plain_text(self.credit)) not in text:
+            text += f"\n\n{credit}\n"
+        return text
 
     def save(self, folder: Path) -> None:
         """A file of the user's own is kept."""

@@ -13,13 +13,24 @@ from modeling_demogen.hub import CARD
 from modeling_demogen.records import InputError
 
 
-def merge(base: LanguageModel, adapter: Adapter, out: Path, dtype: torch.dtype | None = None) -> None:
-    """Without a `dtype`, the merged weights have that of the base model's files."""
+def merge(
+    base: LanguageModel,
+    adapter: Adapter,
+    out: Path,
+    dtype: torch.dtype | None = None,
+    four_bit: bool | None = None,
+) -> None:
+    """Without a `dtype`, the merged weights have that of the base model's files.
+
+    An adapter that was trained on 4-bit weights has learned their rounding, so it is merged into those.
+    """
+    four_bit = adapter.is_four_bit if four_bit is None else four_bit
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise InputError(f"{out}: something is here already; choose another --out")
     dtype, cpu = dtype or base.config.dtype or torch.float32, torch.device("cpu")
     require_memory(base.name, weight_bytes(base.skeleton, dtype, False), cpu, "merge on a larger machine")
-    model = adapter.attach(base, base.load(dtype, cpu)).merge_and_unload(safe_merge=True)
+    model = base.load(dtype, cpu, four_bit)
+    model = adapter.attach(base, model.dequantize() if four_bit else model).merge_and_unload(safe_merge=True)
     # Else `generate` might run on past the token that training put at the end of each answer.
     model.generation_config.eos_token_id = sorted(base.chat(None).stops)
     with atomic(out.resolve()) as scratch:

@@ -1,6 +1,6 @@
 """The loss on an example's answer, and on nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -44,6 +44,14 @@ def answer_objective(head: torch.nn.Module, examples_at_once: int) -> Objective:
         input_ids, labels = collate(examples, device)
         places = labels != IGNORED
         return logits_at(model, head, places, input_ids=input_ids, use_cache=False), labels[places]
+
+    return token_objective(predict, examples_at_once)
+
+
+def token_objective(
+    predict: Callable[[Any, Sequence[Example], torch.device], tuple[Tensor, Tensor]], examples_at_once: int
+) -> Objective:
+    """`predict` gives the logits of the examples' answer tokens, one after another, and their labels."""
 
     def loss(model: Any, examples: Sequence[Example], device: torch.device) -> Tensor:
         return cross_entropy(*predict(model, examples, device))

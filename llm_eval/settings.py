@@ -16,6 +16,10 @@ class PromptSettings:
     """Show this many of a query's best supports, where the data has any. 0 is the no-support baseline."""
     state: Literal["full", "short", "none"] = "full"
     """Write an entity as `red circle s: 2 x: 1 y: 0` or as `red circle s2 x1 y0`, or leave states out."""
+    labels: tuple[str, ...] = ("color=", "shape=", "direction=d", "size=s", "column=x", "row=y")
+    """ATTRIBUTE=LABEL, for each attribute to write under a shorter name or none. These are Figure 9's."""
+    verbatim: bool = True
+    """Write instructions, values and text answers as the data has them. Off, they lose their case."""
     preamble: str = (
         "Complete based on the following. "
         "Base the answer on Inputs Output pairs that are relevant to the Query Input:"
@@ -37,7 +41,18 @@ class PromptSettings:
     """Tokens in a prompt. Past it, whole supports are dropped, the lowest-ranked first."""
 
     def __post_init__(self) -> None:
-        self.rename = tuple(self.rename)  # JSON gives a list
+        self.rename, self.labels = tuple(self.rename), tuple(self.labels)  # JSON gives lists
+
+    @property
+    def respells_actions(self) -> bool:
+        return (
+            not self.verbatim or self.repeats or self.permute_actions or self.rename != PromptSettings.rename
+        )
+
+    def labelled(self) -> dict[str, str]:
+        if wrong := [pair for pair in self.labels if "=" not in pair]:
+            raise InputError(f"--prompt.labels takes ATTRIBUTE=LABEL, not {wrong[0]!r}")
+        return dict(pair.rsplit("=", 1) for pair in self.labels)
 
     def renamed(self) -> dict[str, str]:
         pairs = [pair.rpartition("=") for pair in self.rename]

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from modeling_demogen.answers import divide
 from modeling_demogen.episodes import fold_loops
 from modeling_demogen.records import MAX_ACTIONS, InputError
 
@@ -85,3 +86,22 @@ class Spelling:
     def permuted(self, random: np.random.Generator) -> "Spelling":
         words = [self._word(self.symbols[i]) for i in random.permutation(len(self.symbols))]
         return Spelling(self.symbols, dict(zip(self.symbols, words, strict=True)), self._repeats)
+
+
+class TextSpelling(Spelling):
+    """Answers that are text are written as they are, and may have words that training lacks."""
+
+    def __init__(self) -> None:
+        super().__init__((), {})
+
+    def write(self, actions: Iterable[str]) -> str:
+        return " ".join(actions)
+
+    def read(self, text: str) -> list[str]:
+        return divide(text)
+
+    def could_continue(self, text: str) -> bool:
+        return True
+
+    def including(self, symbols: Iterable[str]) -> Spelling:
+        return self

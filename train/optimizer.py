@@ -18,7 +18,9 @@ _A, _B, _C = 3.4445, -4.7750, 2.0315
 def learning_rate(settings: Training, step: int) -> float:
     """A function of the update's number alone, so no number of processes or restarts can shift it."""
     warmed = min(1.0, (step + 1) / max(1, settings.warmup_steps))
-    if settings.decay == "linear":
+    if settings.decay == "none":
+        left = 1.0
+    elif settings.decay == "linear":
         left = min(1.0, (settings.steps - step) / (DECAYING_SHARE * settings.steps))
     else:
         left = 0.1 ** (max(0, step - settings.warmup_steps) / max(1, settings.steps - settings.warmup_steps))

@@ -26,8 +26,8 @@ class Training:
     """The peak rate."""
     warmup_steps: int = bounded(50, 0)
     """Updates over which the rate rises from zero."""
-    decay: Literal["linear", "log-linear"] = "linear"
-    """Hold the rate, then take it to zero over the last 60%; or, as in the paper, let it fall to a tenth."""
+    decay: Literal["linear", "log-linear", "none"] = "linear"
+    """Hold the rate, then take it to zero over the last 60%; or let it fall to a tenth, as the paper does."""
     weight_decay: float = bounded(0.0, 0)
     """Decoupled decay, on all but biases and norms."""
     max_grad_norm: float | None = bounded(1.0, 0)
@@ -101,6 +101,24 @@ class InContextTraining(ActionTraining):
     """Composer: share of updates on made-up squares, which show kinds of change that the data may lack."""
     rewrites: bool = True
     """Composer: let a few exact rewrites, such as renaming one symbol, vote beside it."""
+
+
+@dataclass(kw_only=True)
+class Tuning:
+    """How the model of `--pretrained` is fine-tuned."""
+
+    method: Literal["whole", "lora"] = "lora"
+    """Tune every layer, or a LoRA adapter, which needs the `llm` extra."""
+    steps: int | None = bounded(None, 1)
+    """Updates. None goes by the size of the data, and stops early once dev no longer gains."""
+    learning_rate: float | None = bounded(None, 0)
+    """The peak rate. None goes by the method and the size of the model's weights."""
+    batch_size: int = bounded(16, 1)
+    """Examples in one update, over all processes and accumulation steps."""
+    rank: int = bounded(16, 1)
+    """LoRA's rank."""
+    sampled_share: float = bounded(0.25, 0, 0.9)
+    """Share of the examples that are sampled from the recipe's proposers, such as the grammar."""
 
 
 @dataclass(kw_only=True)

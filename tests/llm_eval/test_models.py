@@ -4,14 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 import torch
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file, save_file
+from transformers import BertConfig, T5Config
 
 from demogen.datasets_scripts.paraphrase.models import Paraphraser, get_replies
 from demogen.llm_eval import memory
 from demogen.llm_eval.adapter import ADAPTER_WEIGHTS, NOTES
+from demogen.llm_eval.language_model import open_language_model
 from demogen.llm_eval.licence import Licence
 from demogen.llm_eval.settings import DEFAULT_MODEL
 from modeling_demogen import InputError
@@ -178,10 +181,37 @@ def test_the_base_models_licence_goes_with_every_fine_tune(published, hub, demog
     Path("released/README.md").write_text("---\nlicense: other\n---\nMy card.")
     demogen("push", "released", "me/stated")
     assert terms.items() <= hub.files("me/stated").items()
-    assert hub.files("me/stated")["README.md"] == Path("released/README.md").read_bytes()
+    assert (
+        hub.files("me/stated")["README.md"]
+        == b"---\nlicense: other\n---\nMy card.\n\nBuilt with Tiny Llama\n"
+    )
+    Path("released/README.md").write_text("---\nlicense: unknown\n---\nMy card.")
+    demogen("push", "released", "me/unknown")
+    assert ModelCard(hub.files("me/unknown")["README.md"].decode()).data.license == "llama3"
     for damaged in (b"---\ntags: [\n---\n", b"caf\xe9"):
         Path("released/README.md").write_bytes(damaged)
         assert "released/README.md: " in demogen("push", "released", "me/damaged", fails=True)
+
+
+def test_a_llama_without_its_licences_text_still_gets_its_credit(tmp_path):
+    (tmp_path / "README.md").write_text("---\nlicense: llama3\n---\n")
+    assert "Built with Meta Llama 3" in Licence.of(tmp_path).on_card("")
+
+
+def test_a_cached_model_opens_offline_without_its_card_and_licence(published, hub, monkeypatch):
+    hub.files(DEFAULT_MODEL).update({"LICENSE": LICENCE.encode(), "README.md": b"A model."})
+    huggingface_hub.snapshot_download(DEFAULT_MODEL, ignore_patterns=["LICENSE", "README.md", "*/*"])
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    base = open_language_model(DEFAULT_MODEL)
+    assert base.load(torch.float32, torch.device("cpu")).config.hidden_size == 32
+    assert not base.licence.is_stated
+
+
+def test_another_kind_of_model_is_refused_for_its_kind(refusal, tmp_path):
+    T5Config().save_pretrained(tmp_path / "t5")
+    BertConfig().save_pretrained(tmp_path / "bert")
+    assert "encoder-decoder" in (message := refusal("--model", tmp_path / "t5")) and "--pretrained" in message
+    assert "is an encoder, " in refusal("--model", tmp_path / "bert")
 
 
 def test_a_licence_that_links_to_another_file_is_not_published(tmp_path):

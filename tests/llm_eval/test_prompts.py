@@ -7,13 +7,14 @@ import torch
 
 from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.importing.importer import import_dataset
+from demogen.llm_eval.adapter import read_notes
 from demogen.llm_eval.chat import Chat, messages
 from demogen.llm_eval.examples import Answers, make_example, survey_answers
 from demogen.llm_eval.objective import IGNORED, collate
-from demogen.llm_eval.prompts import state_text
 from demogen.llm_eval.settings import PromptSettings
 from demogen.llm_eval.spelling import Spelling
 from modeling_demogen import InputError
+from modeling_demogen.state_text import state_text
 from tests.llm_eval.tiny import (
     END_OF_TEXT,
     END_OF_TURN,
@@ -24,9 +25,10 @@ from tests.llm_eval.tiny import (
     TEMPLATE,
     make_tokenizer,
 )
+from tests.reference import ROOT
 
 ANSWERS = Answers(["push", "turn left", "walk"], 3)
-QUERY = {"instruction": "Push a  red circle.", "state": STATE, "supports": [ROWS[0], ROWS[3]]}
+QUERY = {"instruction": "push a red circle", "state": STATE, "supports": [ROWS[0], ROWS[3]]}
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +72,32 @@ def test_a_retrieved_support_carries_its_own_state():
 def test_the_order_of_a_states_objects_leaks_nothing():
     box = {"shape": "box", "color": "red", "size": 2, "row": 0, "column": 1}  # in the circle's cell
     assert state_text([*STATE, box]) == state_text([STATE[0], box, *STATE[:0:-1]])
-    assert state_text([*STATE, box]).count("x: 1 y: 0") == 2
+    assert state_text([*STATE, box]).count("column: 1 row: 0") == 2
     jars = [{"kind": "jar", "full": True}, {"kind": "cup", "weight": 0.5}]
     assert state_text(jars) == state_text(jars[::-1]) == "full: true kind: jar, kind: cup weight: 0.5"
+
+
+def test_a_prompt_keeps_what_the_user_wrote_unless_an_older_adapter_learned_otherwise():
+    query = {"instruction": "Call Agent 007.", "state": [{"code": "007"}, {"code": "7", "name": "McCoy"}]}
+    assert (
+        prompt(query).text == "State: code: 007, code: 7 name: McCoy\nQuery Input: Call Agent 007.\nOutput:"
+    )
+    older = prompt(query, verbatim=False).text
+    assert older == "State: code: 7, code: 7 name: mccoy\nQuery Input: call agent 007\nOutput:"
+    assert read_notes(ROOT / "tests/fixtures/release-0.1/llm/adapter").prompt.verbatim is False
+
+
+def test_a_text_answer_is_written_as_it_is_and_may_have_new_words(tmp_path):
+    (tmp_path / "mine").mkdir()
+    rows = [{"instruction": f"Greet {name}!", "actions": f'say(\n  "Hi {name}")'} for name in ("Ann", "Bo")]
+    for split, row in zip(("train", "dev"), rows, strict=True):
+        (tmp_path / "mine" / f"{split}.jsonl").write_text(json.dumps(row))
+    data = import_dataset(tmp_path / "mine", tmp_path / "data")
+    answers = survey_answers(data, PromptSettings())
+    found, row = next(answers.make_prompter(PromptSettings(), None, None).prompts(data, "dev", [0]))
+    assert (found.text, answers.symbols) == ("Query Input: Greet Bo!\nOutput:", [])
+    assert found.spelling.write(row["actions"]) == rows[1]["actions"]
+    assert found.spelling.read(" " + rows[1]["actions"]) == row["actions"]
 
 
 def test_too_long_a_prompt_loses_whole_supports_and_never_its_query(chat):
@@ -114,10 +139,12 @@ def test_an_answer_reads_back_in_one_way_or_not_at_all():
 
 def test_the_actions_names_come_from_no_test_split(make_data):
     data = make_data(train=ROWS[:1], test_h=ROWS)
-    assert survey_answers(data) == Answers(["walk"], 1)
+    assert survey_answers(data, PromptSettings()) == Answers(["walk"], 1)
     with pytest.raises(InputError, match="no train split"):
-        survey_answers(make_data(test_h=ROWS))
-    assert survey_answers(make_data(test_h=[ROWS[1] | {"supports": ROWS[:1]}])) == Answers(["walk"], 1)
+        survey_answers(make_data(test_h=ROWS), PromptSettings())
+    assert survey_answers(make_data(test_h=[ROWS[1] | {"supports": ROWS[:1]}]), PromptSettings()) == Answers(
+        ["walk"], 1
+    )
 
 
 def test_llama_3_gets_one_start_token_and_stops_at_either_end_token(chat):
@@ -190,7 +217,9 @@ def test_a_users_own_data_needs_no_state(demogen, tmp_path):
         (tmp_path / "mine" / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     data = import_dataset(tmp_path / "mine", tmp_path / "data")
     found, row = next(
-        survey_answers(data).make_prompter(PromptSettings(), None, None).prompts(data, "dev", [1])
+        survey_answers(data, PromptSettings())
+        .make_prompter(PromptSettings(), None, None)
+        .prompts(data, "dev", [1])
     )
     assert found.text == "Query Input: jump 2 times\nOutput:"
     assert found.spelling.write(row["actions"]) == "hop_up hop_up"
@@ -199,7 +228,7 @@ def test_a_users_own_data_needs_no_state(demogen, tmp_path):
 @pytest.mark.parametrize("world", ["gscan", "gsrr", "reascan"])
 def test_every_benchmarks_entities_and_answers_are_written_whole(world, tmp_path):
     data = build_dataset(world, tmp_path, fraction=0.0002)
-    prompter = survey_answers(data).make_prompter(PromptSettings(), None, None)
+    prompter = survey_answers(data, PromptSettings()).make_prompter(PromptSettings(), None, None)
     for found, row in prompter.prompts(data, "train", data.sample("train", 20).tolist()):
         assert found.text.count(" x: ") == len(row["state"])
         assert found.spelling.read(found.spelling.write(row["actions"])) == row["actions"]

@@ -86,7 +86,11 @@ def test_a_merged_model_needs_no_peft_and_keeps_its_prompt_settings(demogen, ada
 def test_the_loss_and_its_gradient_are_the_models_own_with_or_without_checkpointing(llama, toy):
     base = open_language_model(str(llama))
     chat = base.chat(None)
-    pairs = survey_answers(toy).make_prompter(PromptSettings(), chat, None).prompts(toy, "train", [1, 2])
+    pairs = (
+        survey_answers(toy, PromptSettings())
+        .make_prompter(PromptSettings(), chat, None)
+        .prompts(toy, "train", [1, 2])
+    )
     examples = [make_example(prompt, row["actions"], chat) for prompt, row in pairs]
 
     model = finetune.add_adapter(base, AdapterTraining(), False, 0).train()
@@ -139,7 +143,7 @@ def test_a_resumed_run_ends_as_a_whole_one_and_checkpoints_only_the_adapter(
     ("options", "message"),
     [
         (["--rank", 0], "rank is 0"),
-        (["--gradient-accumulation", 5], "--batch-size is 4"),
+        (["--gradient-accumulation", 5], "batch size is 4"),
         (["--prompt.permute-actions"], "needs supports"),
         (["--four-bit"], 'pip install ".[four-bit]"'),
     ],
@@ -272,6 +276,21 @@ def test_two_processes_train_and_score_as_one_does(demogen, fit, adapter, toy, t
     results = json.loads((tmp_path / "scores" / "results.json").read_text())
     assert results["machine"]["processes"] == 2
     assert results["splits"]["test_h"]["correct"] == results["splits"]["test_h"]["examples"] == 3
+
+
+def test_an_adapter_trained_on_four_bits_is_merged_into_those(demogen, fit, toy, tmp_path):
+    pytest.importorskip("bitsandbytes")
+
+    def loss(*options):
+        results = json.loads(demogen("llm", "evaluate", "--data", toy.folder, "--json", *options))
+        return results["splits"]["test_h"]["answer_loss"]
+
+    demogen(*fit("adapter", "--four-bit"))
+    for name, options in (("merged", []), ("plain", ["--four-bit", "False"])):
+        demogen("llm", "merge", "--adapter", tmp_path / "adapter", "--out", tmp_path / name, *options)
+    adapted = loss("--adapter", tmp_path / "adapter")
+    assert loss("--model", tmp_path / "merged") == pytest.approx(adapted, rel=2e-3)
+    assert loss("--model", tmp_path / "plain") != pytest.approx(adapted, rel=2e-3)
 
 
 @pytest.mark.gpu

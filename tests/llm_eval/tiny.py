@@ -1,8 +1,17 @@
 """A tiny random Llama whose tokenizer has LLaMA-3-Instruct's special tokens and dialogue format."""
 
+import string
+
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    GenerationConfig,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+    T5Config,
+    T5ForConditionalGeneration,
+)
 
 START, END_OF_TEXT, END_OF_TURN = "<|begin_of_text|>", "<|end_of_text|>", "<|eot_id|>"
 SPECIAL = [START, END_OF_TEXT, "<|start_header_id|>", "<|end_header_id|>", END_OF_TURN]
@@ -65,6 +74,29 @@ def save_llama(folder, seed=0, tokenizer=None, **config):
     model.generation_config = GenerationConfig(
         eos_token_id=[1, 4], do_sample=True, temperature=0.6, top_p=0.9
     )
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def make_t5_tokenizer():
+    """As T5's, it has no token for `{`, `<`, line breaks or most of Unicode."""
+    letters = string.ascii_letters + string.digits + "▁_()[],.:'\"-"
+    words = [(f"▁{word}", -1.0) for word in _WORDS.split()]
+    pieces = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *words, *((one, -3.0) for one in letters)]
+    backend = Tokenizer(models.Unigram(pieces, 2))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    backend.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, pad_token="<pad>", eos_token="</s>", unk_token="<unk>"
+    )
+
+
+def save_t5(folder):
+    tokenizer = make_t5_tokenizer()
+    size = {"d_model": 32, "d_ff": 64, "d_kv": 8, "num_heads": 4, "num_layers": 1, "dropout_rate": 0.0}
+    torch.manual_seed(0)
+    model = T5ForConditionalGeneration(T5Config(**size, vocab_size=len(tokenizer), decoder_start_token_id=0))
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

@@ -100,6 +100,8 @@ class MergeOptions:
     """The base model's folder or Hub id. The default is the one that the adapter names."""
     dtype: Literal["float32", "bfloat16"] | None = None
     """Precision of the merged weights. None keeps the base model's; only float32 rounds nothing away."""
+    four_bit: bool | None = None
+    """Merge into the weights as they are in 4 bits. None does as the adapter's training did."""
 
 
 def _parse(kind: type, command: str, arguments: list[str], **defaults: Any) -> Any:
@@ -191,6 +193,7 @@ def _merge(arguments: list[str]) -> None:
         adapter,
         options.out,
         options.dtype and getattr(torch, options.dtype),
+        options.four_bit,
     )
     say(f"wrote {options.out}")
 

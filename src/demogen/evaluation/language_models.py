@@ -21,9 +21,10 @@ from demogen.llm_eval.adapter import ADAPTER_WEIGHTS, Adapter, Notes, read_notes
 from demogen.llm_eval.answering import Answerer
 from demogen.llm_eval.examples import describe_supports, settings_for, survey_answers
 from demogen.llm_eval.figure_10 import figure_10
-from demogen.llm_eval.language_model import ADAPTER_CONFIG, SMALL_MODEL, LanguageModel, compute_dtype
+from demogen.llm_eval.language_model import ADAPTER_CONFIG, LanguageModel, compute_dtype
 from demogen.llm_eval.settings import Decoding, PromptSettings
 from modeling_demogen import InputError
+from modeling_demogen.language_models import SMALL_MODEL
 
 _SMALL_FILES = ("*config.json", "*token*.json", "tokenizer.model", "vocab.json", "merges.txt", "*.jinja")
 _REMEDY = f"try --four-bit True, a lower --batch-size, or a smaller model, as in --model {SMALL_MODEL}"
@@ -53,14 +54,10 @@ def evaluate(
     prompt = settings_for(data, prompt)
     if notes and notes.prompt.supports and not prompt.supports:
         say("warning: this model was trained with supports, and these prompts have none")
-    four_bit = (
-        bool(adapter and notes and notes.training["four_bit"])
-        if decoding.four_bit is None
-        else decoding.four_bit
-    )
+    four_bit = bool(adapter and adapter.is_four_bit) if decoding.four_bit is None else decoding.four_bit
     chat, answers = (
         base.chat(prompt.system, prompt.chat),
-        survey_answers(data, [notes.answers] if notes else []),
+        survey_answers(data, prompt, [notes.answers] if notes else []),
     )
     prompter = answers.make_prompter(prompt, chat, base.context)
     most = decoding.max_output_tokens or 4 * answers.longest_tokens(prompter.spelling, chat) + 16
