@@ -16,7 +16,7 @@ import torch
 from accelerate.utils import compare_versions
 
 from demogen.datasets_scripts.runtime.files import read_json
-from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, progress, say
+from demogen.datasets_scripts.runtime.processes import agreed, main_first, owning, processes, progress, say
 from demogen.datasets_scripts.runtime.stamps import STAMP, check_stamp, claim
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.llm_eval import memory
@@ -70,7 +70,7 @@ def finetune(
     stamp = {"data": data.content_hash, "seed": seed, "prompt": asdict(prompt), **asdict(settings)}
     del stamp["checkpoint_every"]
     # Until something is saved other settings may be tried, as after running out of memory.
-    if has_work := (out / _STAGE / CHECKPOINT).exists() or (out / NOTES).exists():
+    if has_work := agreed(lambda: (out / _STAGE / CHECKPOINT).exists() or (out / NOTES).exists()):
         check_stamp(out, stamp)
     if finished := read_notes(out):
         check_stamp(out, {"model": base.fingerprint})

@@ -16,11 +16,11 @@ from string import ascii_lowercase
 from typing import Any
 
 from .form import CLOSERS, Form
+from .held_text import RARE
 from .pieces import Pieces, is_gap, words_of
 from .records import Record
 from .state_text import state_text
 
-RARE = 5
 RAREST_SYMBOL = 2  # rows
 MOST_SYMBOLS = 4096
 COMMON_SHARE = 0.05  # of the rows. A word that so many of them copy is a symbol too, and no name.
