@@ -168,7 +168,7 @@ def test_a_tracker_that_would_lose_the_metrics_is_refused(tmp_path, fit, tracker
         fit(tmp_path, runtime=Runtime(report_to=(tracker,)))
 
 
-@pytest.mark.parametrize("precision", ["bf16", pytest.param("fp16", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_trains_and_leaves_float32_weights(tmp_path, fit, precision):
     _, full = fit(tmp_path / "full")
     model, mixed = fit(tmp_path / "mixed", runtime=Runtime(mixed_precision=precision))
