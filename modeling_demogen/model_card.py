@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from huggingface_hub import EvalResult, ModelCardData
+from jinja2 import Template
 
 from .held_text import held_by
 from .hub import CARD as CARD
@@ -132,6 +134,12 @@ From the card of the data set: {{ plain(results.credit) }}
 """
 
 
+@cache
+def _template() -> Template:
+    """Compiling it takes a third of a save's time."""
+    return Template(_TEMPLATE)
+
+
 def is_users_card(path: Path) -> bool:
     return path.is_file() and _MARK.encode() not in path.read_bytes()
 
@@ -143,9 +151,13 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
     is_bundle, kind = model_type == "demogen", KINDS.get(model_type, "model")
     title = f"DemoGen {kind}" + (f" for {results['data']['name']}" if results else "")
     bases = [
-        (name, part.base_model, getattr(part, "base_licence", None) or {})
+        (
+            name,
+            getattr(part, "base_model", None) or "a pretrained model",
+            getattr(part, "base_licence", None) or {},
+        )
         for name, part in getattr(model, "parts", {}).items()
-        if getattr(part, "base_model", None)
+        if hasattr(part, "base_model")
     ]
     header = ModelCardData(
         model_name=_one_line(title),
@@ -163,9 +175,8 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
             for name in ("data", "model", "seed", "sample", "versions", "machine", "settings")
             if name in results
         }
-    card = ModelCard.from_template(
-        header,
-        template_str=_TEMPLATE,
+    return _template().render(
+        card_data=header.to_yaml(),
         mark=_MARK,
         title=plain_text(title),
         kind=kind,
@@ -188,7 +199,6 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         plain=plain_text,
         listed=lambda names: plain_text(", ".join(names or ["none"])),
     )
-    return str(card)
 
 
 def _eval_results(results: Mapping[str, Any]) -> list[EvalResult]:

@@ -1,5 +1,6 @@
 import copy
 import functools
+import shutil
 import sys
 import threading
 from types import SimpleNamespace
@@ -11,8 +12,6 @@ import transformers
 from huggingface_hub import constants
 
 from demogen import cli
-from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.train.provenance import note_provenance
 from modeling_demogen import (
     BootstrapConfig,
@@ -77,13 +76,13 @@ def demogen(capsys):
 
 
 @pytest.fixture(scope="session")
-def data(tmp_path_factory):
-    return build_dataset("gscan", tmp_path_factory.mktemp("data"), seed=1, fraction=0.002)
+def data(small_gscan):
+    return small_gscan
 
 
 @pytest.fixture(scope="session")
-def processor(data):
-    return learn_processor(data, max_run=4)
+def processor(gscan_processor):
+    return gscan_processor
 
 
 @pytest.fixture(scope="session")
@@ -134,7 +133,12 @@ def bundle(make_bundle):
     return make_bundle()
 
 
+@pytest.fixture(scope="session")
+def saved_once(make_bundle, tmp_path_factory):
+    make_bundle().save_pretrained(folder := tmp_path_factory.mktemp("saved"))
+    return folder
+
+
 @pytest.fixture
-def saved(bundle, tmp_path):
-    bundle.save_pretrained(tmp_path / "run" / "model")
-    return tmp_path / "run" / "model"
+def saved(saved_once, tmp_path):
+    return shutil.copytree(saved_once, tmp_path / "run" / "model")

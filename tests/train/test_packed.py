@@ -18,7 +18,7 @@ from demogen.train.bootstrap import train_bootstrap
 from demogen.train.generator import Balanced, train_generator
 from demogen.train.icl import packed_batches, train_icl
 from demogen.train.loop import Stage
-from demogen.train.packed import BUCKETS, PackedBatch, PackedEpisodes
+from demogen.train.packed import BUCKETS, PackedBatch, PackedEpisodes, to_device
 from demogen.train.review import answer_chances
 from demogen.train.settings import BootstrapTraining, Runtime
 from modeling_demogen.episodes import END, FIRST_ID, IGNORED_LABEL, PAD, collate
@@ -260,3 +260,9 @@ def test_a_review_rates_each_example_by_its_whole_answer(small_gscan, processor)
     assert np.log(answer_chances(model, examples)) == pytest.approx(
         np.log(probabilities(model, examples)), abs=1e-3
     )
+
+
+@pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True)])
+def test_only_cuda_is_trusted_to_copy_a_batch_in_the_background(monkeypatch, device, waits):
+    monkeypatch.setattr(torch.Tensor, "to", lambda *_, non_blocking: non_blocking)
+    assert to_device(np.arange(3), torch.device(device)) is not waits

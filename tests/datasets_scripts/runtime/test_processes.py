@@ -1,6 +1,7 @@
 """Two real processes, and real kills."""
 
 import json
+import runpy
 import socket
 
 import pytest
@@ -22,9 +23,10 @@ import json, runpy, sys
 from demogen.evaluation import scoring
 from demogen.cli import main
 from demogen.datasets_scripts.strategies import support_sets
-from demogen.datasets_scripts.runtime.processes import processes
+from demogen.datasets_scripts.runtime.processes import agreed, processes
 
 assert processes().num_processes == 2
+assert agreed(lambda: 1 / (1 - processes().process_index)) == 1  # the second process must not even ask
 support_sets.QUERIES_IN_SHARD = scoring.QUERIES_AT_ONCE = 5
 for command in json.loads(sys.argv[1]):
     if command[0].endswith(".py"):
@@ -191,8 +193,11 @@ def test_accelerate_reads_the_shipped_configs(path):
     assert load_config_from_file(str(path)).num_processes == yaml.safe_load(path.read_text())["num_processes"]
 
 
-def test_killed_at_random_moments_a_run_ends_with_the_same_weights_and_rows():
-    report = json.loads(python(ROOT / "benchmarks" / "kill.py", "--kills", 2))
+def test_killed_at_random_moments_a_run_ends_with_the_same_weights_and_rows(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["kill.py", "--kills", "2"])
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(ROOT / "benchmarks" / "kill.py"), run_name="__main__")
+    report = json.loads(capsys.readouterr().out)
     assert report["kills"] == 2
     assert report["outputs_compared"] > 20
     assert report["differing"] == []

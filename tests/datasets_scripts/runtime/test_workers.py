@@ -1,6 +1,7 @@
 import json
+import multiprocessing
 import os
-import subprocess
+import select
 import sys
 import time
 
@@ -63,16 +64,21 @@ def test_an_error_in_the_parent_stops_its_worker():
 
 
 def test_a_worker_ends_with_its_killed_parent():
-    program = """
-import os, time
-from demogen.datasets_scripts.runtime.workers import meanwhile
-with meanwhile(lambda: print("started", flush=True) or time.sleep(600)) as result:
-    result()
-"""
-    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as parent:
-        assert parent.stdout.readline() == "started\n"
-        parent.kill()
-        assert parent.communicate(timeout=60)[0] == ""  # the pipe closes only when the worker has gone too
+    reading, writing = os.pipe()
+
+    def wait_for_a_worker():
+        with meanwhile(lambda: os.write(writing, b"started") and time.sleep(600)) as result:
+            result()
+
+    parent = multiprocessing.get_context("fork").Process(target=wait_for_a_worker)
+    parent.start()
+    os.close(writing)
+    assert os.read(reading, 7) == b"started"
+    parent.kill()
+    parent.join()
+    # The pipe closes only when the worker has gone too.
+    assert select.select([reading], [], [], 60)[0] and os.read(reading, 1) == b""
+    os.close(reading)
 
 
 def test_the_number_of_cores_is_checked_and_limited(on_cores):
