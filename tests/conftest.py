@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before torch loads. Test processes share the cores, and extra threads would only wait on each other.
@@ -12,6 +13,10 @@ from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.recipe.presets import tiny
 from modeling_demogen import DemoGenError
 from modeling_demogen.retrieval_vectors import embed
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk the libraries' million objects again
 
 
 def pytest_runtest_setup(item):

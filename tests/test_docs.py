@@ -6,7 +6,7 @@ from tempfile import mkdtemp
 import pytest
 
 from demogen.datasets_scripts.strategies import registry, strategy_names
-from tests.helpers import BRIEF, CLASSES, TRAINED_BUNDLE, demogen, python
+from tests.helpers import BRIEF, CLASSES, TRAINED_BUNDLE, demogen
 from tests.hub.conftest import hub  # noqa: F401 (a fixture)
 from tests.llm_eval.tiny import save_llama
 from tests.reference import ROOT
@@ -110,5 +110,7 @@ def test_links_lead_to_files_and_headings(page):
             ]
 
 
-def test_the_tables_are_those_of_the_result_files():
-    python(ROOT / "benchmarks" / "tables.py", "--check")
+def test_the_tables_are_those_of_the_result_files(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr("sys.argv", ["tables.py", "--check"])
+    runpy.run_path(str(ROOT / "benchmarks" / "tables.py"), run_name="__main__")  # exits if one is stale

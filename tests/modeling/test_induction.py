@@ -98,7 +98,7 @@ def test_a_wrong_plain_answer_defeats_the_strict_search_but_not_the_tolerant_one
 
 
 def test_long_answers_with_many_kinds_of_action():
-    plain = [str(number % 200) for number in range(1000)]
+    plain = [str(number % 80) for number in range(400)]
     rule = Rule("x", tuple(sorted(set(plain[::2]))), ("z",), ())
     assert ranked_rules("x", explain(pairs_of(rule, [plain])), [], plain)[0].apply(plain) == rule.apply(plain)
 

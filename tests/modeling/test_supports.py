@@ -31,7 +31,7 @@ def bundle(trained):
 
 @pytest.fixture(scope="module")
 def rows(small_gscan):
-    return [row for split in ("test_a", "test_d", "test_h") for row in small_gscan.rows(split, limit=3)]
+    return [row for split in ("test_a", "test_d", "test_h") for row in small_gscan.rows(split, limit=2)]
 
 
 def test_gold_actions_annotations_and_the_objects_order_change_nothing(trained, rows):

@@ -14,7 +14,15 @@ import torch
 from accelerate.utils import gather_object
 
 from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
-from demogen.datasets_scripts.runtime.processes import is_worker, main_first, owning, processes, progress, say
+from demogen.datasets_scripts.runtime.processes import (
+    agreed,
+    is_worker,
+    main_first,
+    owning,
+    processes,
+    progress,
+    say,
+)
 from demogen.datasets_scripts.runtime.stamps import FORMAT_VERSION, STAMP, check_stamp
 from demogen.datasets_scripts.runtime.workers import mapping, usable_cores
 from demogen.datasets_scripts.storage import StoredDataset
@@ -104,8 +112,8 @@ def keeping_predictions(path: Path | None, stamp: dict[str, Any]) -> Iterator[Pa
     if path.is_file():
         raise InputError(f"{path}: this is a file, but --out names a folder")
     with owning(path):
-        part, stamped = min(path.glob(_PARTS), default=None), set[str]()
-        if (path / STAMP).exists():
+        part, stamped = agreed(lambda: min(path.glob(_PARTS), default=None)), set[str]()
+        if agreed((path / STAMP).exists):
             check_stamp(path, {})  # its format
             stamped = set(read_json(path / STAMP)["settings"])
         if (found := path / STAMP if stamped else part) and not stamped >= _IN_EVERY_STAMP:
@@ -127,7 +135,7 @@ def score(answerer: Answerer, sample: Sample, folder: Path | None) -> dict[str, 
         for split, chosen in sample.numbers.items()
         for index, numbers in enumerate(_cut(chosen, answerer.rows_in_part))
     ]
-    saved = {path for *_, path in parts if path and path.exists()}
+    saved = agreed(lambda: {path for *_, path in parts if path and path.exists()})
     cores = usable_cores() if answerer.can_fork else 1
     size = answerer.rows_in_lot if cores > 1 else answerer.rows_in_part
     jobs = [
