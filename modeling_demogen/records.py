@@ -96,7 +96,7 @@ def parse_json(text: str, several: bool = False) -> Any:
         while start := _VISIBLE.search(text, end):
             if values and not several:
                 raise json.JSONDecodeError("More follows the first value", text, start.start())
-            value, end = _JSON.raw_decode(text, start.start())
+            value, end = JSON.raw_decode(text, start.start())
             values.append(value)
         if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(values):
             raise RecursionError
@@ -140,7 +140,7 @@ def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Record:
     return record
 
 
-_JSON = json.JSONDecoder(object_pairs_hook=without_repeats, parse_int=_whole_number)
+JSON = json.JSONDecoder(object_pairs_hook=without_repeats, parse_int=_whole_number)
 
 
 def fold(text: str) -> str:

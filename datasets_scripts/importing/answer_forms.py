@@ -25,8 +25,8 @@ _LIST_MARKS = (
 _PHRASE = re.compile(r"[^][(){}<>\",;|\n]+(\([^(),]*\))?")  # "turn left" or "move(2)"
 _PHRASE_WORDS = 4
 _FEW, _MOST_PHRASES = 16, 512  # so few phrases need not recur, and so many are no small set
+_LIST, _JSON, _PRINTED = (False, False), (False, True), (True, False)
 _SAMPLE = 20_000
-_ALTERNATIVES = re.compile(r"answers|references|accepted|acceptable|alternative|aliases|solutions")
 
 
 class AnswerForm:
@@ -39,7 +39,7 @@ class AnswerForm:
             raise InputError(f"--action-separator does not go with --answers {layout.answers}")
         self._layout = layout
         self._sample: dict[Answer | tuple[str, ...], str] = {}  # distinct answers, and where each stands
-        self._has_lists = self._has_texts = self._has_printed_lists = False
+        self._forms: set[tuple[bool, bool]] = set()  # whether a cell is text, and whether its answer is
         self.kind = layout.answers or ("actions" if layout.action_separator else None)
         self.separator: str | None = None  # None leaves it to the stored lists
         self.notes: list[str] = []
@@ -47,18 +47,16 @@ class AnswerForm:
     def see(self, place: str, cell: object, is_evidence: bool = True) -> None:
         """Only rows that are evidence, which are train's, decide how answers are divided."""
         answer = self._read(cell)
-        if isinstance(answer, list):
-            self._has_printed_lists |= isinstance(cell, str)
-            self._has_lists |= not isinstance(cell, str)
-        else:
-            self._has_texts = True
+        self._forms.add((not isinstance(cell, dict | list), isinstance(answer, str)))
         if is_evidence and len(self._sample) < _SAMPLE:
             self._sample.setdefault(answer if isinstance(answer, str) else tuple(answer), place)
 
     def settle(self) -> None:
         texts = [answer for answer in self._sample if isinstance(answer, str)]
         lists = {answer: place for answer, place in self._sample.items() if isinstance(answer, tuple)}
-        if self.kind is None and (self._has_lists or (self._has_printed_lists and not self._has_texts)):
+        if self.kind is None and (
+            self._forms == {_PRINTED} or (_LIST in self._forms and _JSON not in self._forms)
+        ):
             self.kind = self._kind_of_lists(lists)
         self.kind = self.kind or "text"
         if self._layout.action_separator is None and (self.kind != "actions" or texts):
@@ -66,15 +64,15 @@ class AnswerForm:
 
     def stored(self, cell: object) -> Record:
         """The columns `actions`, and `accepted` if there are alternatives."""
-        answer = cell if self.kind == "text" and isinstance(cell, str) else self._read(cell)
+        answer = _as_text(cell) if self.kind == "text" else self._read(cell)
         if self.kind == "actions":
             if isinstance(answer, str):
                 given = self._layout.action_separator
                 answer = split_at(answer, given) if given else divide(answer, self.separator or " ")
             return {"actions": _within_limits(answer)}
         texts = [answer] if isinstance(answer, str) else answer
-        if not texts or (self.kind == "text" and len(texts) > 1):
-            raise InputError(f"the answer is a list of {len(texts)} texts; give --answers actions")
+        if not texts:
+            raise InputError("the list of accepted answers is empty")
         for text in texts:
             _within_limits(divide(text, self.separator or " "))
         return {"actions": texts[0]} | ({"accepted": texts} if self.kind == "accepted" else {})
@@ -102,21 +100,22 @@ class AnswerForm:
         return text
 
     def _kind_of_lists(self, lists: dict[tuple[str, ...], str]) -> str:
-        items = [item for each in lists for item in each]
-        spaced = [item for item in items if len(item.split()) > 1]
-        is_plural = bool(_ALTERNATIVES.search(self._layout.column("actions")))
-        # Actions recur in other company, whereas an alternative keeps to its own list.
-        are_actions = len(items) >= 2 * len(set(items)) or (not spaced and not is_plural)
-        are_actions |= len(spaced) < len(items) and not is_plural and _are_phrases(items)
-        if are_actions:
-            if self._has_printed_lists:
-                self.notes.append("answers in brackets were read as lists; --answers text keeps them as text")
-            return "actions"
-        if all(len(each) == 1 for each in lists):
-            self.notes.append(
-                "each list has one text, which is the answer; --answers actions makes it one action"
-            )
+        items = [item for each in lists for item in set(each)]
+        spaced = sum(len(item.split()) > 1 for item in items)
+        if spaced and all(len(each) == 1 for each in lists):
+            self.notes.append("each list's one text is the answer; --answers actions makes it one action")
             return "accepted"
+        # Actions recur in other company, whereas an alternative keeps to its own list.
+        recurring = len(items) - len(set(items))
+        is_sure = 2 * recurring >= len(items) or (not spaced and (recurring or max(map(len, lists)) < 2))
+        is_likely = spaced < len(items) and (_are_phrases(items) or (not spaced and len(lists) < _FEW))
+        if is_sure and _PRINTED not in self._forms:
+            return "actions"
+        if is_sure or is_likely:
+            self.notes.append(
+                "each list was read as a sequence of actions; --answers text or accepted changes that"
+            )
+            return "actions"
         example = max(lists, key=lambda each: len(each) > 1)
         raise InputError(
             f"{lists[example]}: the list {reprlib.repr(list(example))} could mean two things; give --answers "

@@ -158,7 +158,7 @@ def _refuse_python_list(role: str, cell: object) -> None:
 def _nested(record: Record) -> Record:
     """The columns, and those inside them under names such as translation.en."""
     inner = ((name, _nested(cell)) for name, cell in record.items() if isinstance(cell, dict))
-    return record | {f"{name}.{key}".lower(): cell for name, cells in inner for key, cell in cells.items()}
+    return {f"{name}.{key}".lower(): cell for name, cells in inner for key, cell in cells.items()} | record
 
 
 def _named(name: str, record: Record) -> list[str]:

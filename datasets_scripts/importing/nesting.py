@@ -38,7 +38,10 @@ def rows_in(values: list[Any], layout: QueryLayout) -> list[Any]:
             return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
         if isinstance(first, list) and any(" " in str(cell) for cell in first):
             raise InputError(f"the columns differ in length: { {key: len(c) for key, c in columns.items()} }")
-    if keys := [key for key in keys if key not in _CHATS and (not name or key.lower() == name)]:
+    asking = [
+        key for key in keys if layout.find({n.lower(): c for n, c in whole[key][0].items()}, "instruction")
+    ]
+    if keys := asking or [key for key in keys if key not in _CHATS and not name]:
         if len(keys) > 1:
             raise InputError(f"there are several lists of rows; --field takes one of {keys}")
         return list(whole[keys[0]])
@@ -85,20 +88,20 @@ class Unpacker:
     def _from_chat(self, record: Record) -> Record:
         """The assistant's last turn is the answer, and the turns before it are the instruction."""
         chats = [name for name in _CHATS if _is_chat(record.get(name))]
-        if not chats or self.layout.find(
-            rest := {n: c for n, c in record.items() if n not in chats}, "instruction"
-        ):
+        rest = {name: cell for name, cell in record.items() if name not in chats}
+        if not chats or (self.layout.find(rest, "instruction") and self.layout.find(rest, "actions")):
             return record
         turns = [
             (str(t.get("role", t.get("from"))).lower(), _said(t)) for name in chats for t in record[name]
         ]
         system = [text for role, text in turns if role in ("system", "developer")]
         turns = [(role, text) for role, text in turns if role not in ("system", "developer")]
-        answer = (
-            {self.layout.column("actions"): turns.pop()[1]} if turns and turns[-1][0] in _ANSWERING else {}
-        )
-        asked = {self.layout.column("instruction").split(",")[0]: "\n".join(str(text) for _, text in turns)}
-        return rest | asked | answer | ({"system": "\n".join(map(str, system))} if system else {})
+        read: Record = {"system": "\n".join(map(str, system))} if system else {}
+        if turns and turns[-1][0] in _ANSWERING:
+            read[self.layout.column("actions")] = turns.pop()[1]
+        if turns:
+            read[self.layout.column("instruction").split(",")[0]] = "\n".join(str(text) for _, text in turns)
+        return read | rest
 
 
 def _is_chat(cell: object) -> bool:

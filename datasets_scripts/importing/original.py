@@ -12,18 +12,11 @@ import pyarrow as pa
 
 from demogen.datasets_scripts.importing.answer_forms import split_at
 from demogen.datasets_scripts.importing.original_layout import PARAPHRASED_NAME, Source
-from demogen.datasets_scripts.importing.streams import Events, json_events, json_value, open_bytes, until
+from demogen.datasets_scripts.importing.streams import MAX_LINE, JsonStream, first_bytes, open_bytes
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, World, grid
 from demogen.datasets_scripts.worlds.gscan.language import Command
-from modeling_demogen.records import (
-    MAX_ENTITIES,
-    MAX_POSITION,
-    InputError,
-    Record,
-    clean_instruction,
-    clean_value,
-    located,
-)
+from modeling_demogen import records
+from modeling_demogen.records import MAX_ENTITIES, MAX_POSITION, InputError, Record, located
 
 SPLITS = {
     "train": "train",
@@ -54,7 +47,7 @@ _SPLITS_BY_WORLD = {
 }
 _TYPE_GRAMMARS = {"adverb": "gscan", "relation_normal": "gsrr", "ReaSCAN-Grammer": "reascan"}
 _BATCH_ROWS = 2048
-_EVENTS_TO_TELL = 200_000  # about a thousand examples
+_TELLING = re.compile(r'"(type_grammar|command|meaning)"\s*:\s*"([^"]*)"')
 
 
 class FoundParaphrase(Exception):
@@ -81,75 +74,63 @@ class OriginalFiles:
     def has_rules(self) -> bool:
         return self._without_rules is None
 
-    def notes(self) -> list[str]:
-        notes = (
-            []
-            if self.has_rules
-            else [f"{self._without_rules}, so {self.world.title}'s rules will not be applied"]
-        )
-        if self._outside_grammar and self.has_rules:
-            notes.append(
+    def notes(self) -> Iterator[str]:
+        if not self.has_rules:
+            yield f"{self._without_rules}, so {self.world.title}'s rules will not be applied"
+        elif self._outside_grammar:
+            yield (
                 f"{self._outside_grammar:,} of the commands are outside {self.world.title}'s grammar, "
                 "so `data check` and the oracles cannot judge them"
             )
         missing = sorted(split for split in self.world.split_summaries if split not in self._seen | {"dev"})
         if self.world.name == "reascan" and "train" in self._seen and missing:
-            notes.append(
+            yield (
                 f"there is no {', '.join(missing)}: each test split has a folder of its own, "
                 "so import the folder that holds them all"
             )
-        return notes
 
     def tables(self) -> Iterator[tuple[str, pa.Table]]:
         for source in self.sources:
             with open_bytes(*source) as stream, located(str(source)):
-                yield from self._file(source, json_events(stream))
+                yield from self._file(source, JsonStream(stream))
         if self._outside_grammar == self._examples:
             self._without_rules = f"no command is in {self.world.title}'s grammar"
 
-    def _file(self, source: Source, events: Events) -> Iterator[tuple[str, pa.Table]]:
-        if next(events, ("", None))[0] != "start_map":
-            raise InputError("not an original generator's file, which is one JSON object with 'examples'")
-        for _, key in until("end_map", events):
+    def _file(self, source: Source, text: JsonStream) -> Iterator[tuple[str, pa.Table]]:
+        for key in text.members("{}"):
             if key == "examples":
-                yield from self._splits(source, events)
+                yield from self._splits(source, text)
                 continue
-            value = json_value(*next(events), events)
+            value = text.value()
             declared = WORLDS.get(_TYPE_GRAMMARS.get(str(value), "")) if key == "type_grammar" else None
             if declared and declared is not self.world:
                 raise InputError(
                     f"type_grammar says that this is {declared.title}, "
                     f"but the first command is {self.world.title}'s"
                 )
-        if next(events, None):
+        if text.peek():
             raise InputError("more JSON follows the data set; import one file at a time")
 
-    def _splits(self, source: Source, events: Events) -> Iterator[tuple[str, pa.Table]]:
-        if next(events)[0] != "start_map":
-            raise InputError("'examples' must map each split's name to a list")
+    def _splits(self, source: Source, text: JsonStream) -> Iterator[tuple[str, pa.Table]]:
         names = _SPLITS_BY_WORLD[self.world.name]
         if source.reascan_split:
             names = names | {"test": source.reascan_split}
         schema = grid.SCHEMA
         if self.is_paraphrased:
             schema = schema.append(pa.field(ORIGINAL_INSTRUCTION, pa.string()))
-        for _, name in until("end_map", events):
+        for name in text.members("{}"):
             split = names.get(name) or "test_" + re.sub(r"\W+", "_", name.lower()).removeprefix("test_")
-            if next(events)[0] != "start_array":
-                raise InputError(f"the split {name!r} must be a list of examples")
-            rows, is_repeat = self._rows(name, split, events), split in self._seen
+            rows, is_repeat = self._rows(name, split, text), split in self._seen
             while batch := list(itertools.islice(rows, _BATCH_ROWS)):
                 if is_repeat:
                     raise InputError(f"the split {name!r} is given twice")
                 self._seen.add(split)
                 yield split, pa.Table.from_pylist(batch, schema)
 
-    def _rows(self, name: str, split: str, events: Events) -> Iterator[Record]:
-        for number in itertools.count():
+    def _rows(self, name: str, split: str, text: JsonStream) -> Iterator[Record]:
+        for number, _ in enumerate(text.members("[]")):
             with located(f"split {name}, row {number + 1}"):
-                if (first := next(events))[0] == "end_array":
-                    return
-                row = self._convert(json_value(*first, events))
+                row = self._convert(text.value())
             yield {"id": f"{split}-{number}", **row}
 
     def _convert(self, example: Any) -> Record:
@@ -188,21 +169,16 @@ class OriginalFiles:
 def _world_of(source: Source) -> World:
     """By the first command that is in some grammar, since the header may come last; or else by the header."""
     declared = "gscan"
-    # Reading the file in earnest will meet any fault again, and can say where it is.
-    with suppress(InputError, StopIteration), open_bytes(*source) as stream:
-        events = json_events(stream)
-        for event, key in itertools.islice(events, _EVENTS_TO_TELL):
-            if event == "map_key" and key == "type_grammar":
-                declared = _TYPE_GRAMMARS.get(str(next(events)[1]), declared)
-            elif event == "map_key" and key in ("command", "meaning"):
-                command = str(next(events)[1]).replace(",", " ")
-                if world := next((each for each in WORLDS.values() if each.accepts(command)), None):
-                    return world
+    for key, value in _TELLING.findall(first_bytes(*source, MAX_LINE).decode(errors="replace")):
+        if key == "type_grammar":
+            declared = _TYPE_GRAMMARS.get(value, declared)
+        elif world := next((each for each in WORLDS.values() if each.accepts(value.replace(",", " "))), None):
+            return world
     return WORLDS[declared]
 
 
 def _instruction(example: Any, key: str) -> str:
-    return clean_instruction(_member(example, key, str).replace(",", " "))
+    return records.clean_instruction(_member(example, key, str).replace(",", " "))
 
 
 def _before_paraphrase(example: Record, world: World) -> str | None:
@@ -256,7 +232,7 @@ def _member(parent: Any, key: str, kind: type) -> Any:
 def _whole(parent: Any, key: str, low: int, high: int) -> int:
     written = _member(parent, key, object)
     is_digit = isinstance(written, str) and len(written) == 1 and "0" <= written <= "9"
-    value = int(written) if is_digit else clean_value(key, written)
+    value = int(written) if is_digit else records.clean_value(key, written)
     if not isinstance(value, int) or not low <= value <= high:
         raise InputError(f"{key} {reprlib.repr(written)} is not a whole number from {low} to {high}")
     return value

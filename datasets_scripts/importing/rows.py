@@ -30,7 +30,6 @@ READABLE = f'its name must end in one of {", ".join(FORMATS)}; save a spreadshee
 
 Note = Callable[[str], object]
 
-_JSON_START = re.compile(rb'(\[\s*)?\{\s*["}]')
 _ARROW_END = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -72,7 +71,8 @@ def name_and_format(path: Path) -> tuple[str, str | None]:
 
 def holds_json(path: Path) -> bool:
     extension = name_and_format(path)[1]
-    return extension == ".json" or (extension == ".txt" and bool(_JSON_START.match(first_bytes(path))))
+    start = {".txt": rb'(\[\s*)?\{\s*["}]', ".jsonl": rb"\[\s*\{"}.get(extension or "")
+    return extension == ".json" or bool(start and re.match(start, first_bytes(path)))
 
 
 def _rows(path: Path, layout: QueryLayout, note: Note) -> Rows:

@@ -22,7 +22,7 @@ _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"}
 _SPLIT_WORDS |= dict.fromkeys(["dev", "validation", "valid", "val"], "dev")
 _SAVED = "data*.arrow"  # as `save_to_disk` names its files
 _NO_DATA = (MANIFEST, "README.md", "state.json", "dataset_info.json", "dataset_dict.json")
-_HAS_COLUMNS = re.compile(rb'IN:|(\[\s*)?\{\s*"instruction|[^\n]*\t')
+_HAS_COLUMNS = re.compile(rb'IN:|[^\n]*(\t|[Ii]nstruction"?[,;|:])')
 _ROWS_TO_TELL = 5
 _SHARD_NUMBER = re.compile(r"-[0-9]{5}(-of-[0-9]{5}(-[0-9a-f]+)?)?$")
 _SHARD_COUNT = re.compile(r"-of-([0-9]{5})")
@@ -59,7 +59,8 @@ def find_split_files(
 ) -> tuple[Splits, list[Path]]:
     """Each split's files, and the files that are not read. `paths` is one folder, or files."""
     is_folder = paths[0].is_dir()
-    by_split = _parallel(_listed(paths[0]) if is_folder else paths) if subset is None else {}
+    may_be_parallel = subset is None and not (paths[0] / "data").is_dir()
+    by_split = _parallel(_listed(paths[0]) if is_folder else paths) if may_be_parallel else {}
     if not by_split:
         found = _in_folder(paths[0], layout, subset) if is_folder else _by_split(paths, are_named=True)
         for split, held in found.items() if is_folder else ():
@@ -137,12 +138,8 @@ def _in_folder(folder: Path, layout: QueryLayout, subset: str | None) -> dict[st
 
 def _has_examples(file: Path, layout: QueryLayout) -> bool:
     with suppress(InputError):
-        for _, record in itertools.islice(rows.records_or_errors(file, layout), _ROWS_TO_TELL):
-            if (
-                isinstance(record, dict)
-                and layout.find(record, "instruction")
-                and layout.find(record, "actions")
-            ):
+        for _, row in itertools.islice(rows.records_or_errors(file, layout), _ROWS_TO_TELL):
+            if isinstance(row, dict) and layout.find(row, "instruction") and layout.find(row, "actions"):
                 return True
     return False
 

@@ -3,26 +3,22 @@
 import codecs
 import gzip
 import io
-import itertools
+import json
 import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
-import ijson
+from modeling_demogen.records import JSON, InputError, located, parse_json
 
-from modeling_demogen.records import MAX_DEPTH, InputError, located, parse_json
-
-Events = Iterator[tuple[str, Any]]
 Rows = Iterator[tuple[str, Callable[[], Any]]]  # a place, and a call that gives its row or raises its fault
 
 MAX_LINE = 1 << 22  # characters
 
-_CHUNK_BYTES = 1 << 16
+_VISIBLE = re.compile(r"\S")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
@@ -44,10 +40,10 @@ def open_bytes(path: Path, member: str | None = None) -> Iterator[IO[bytes]]:
                 yield cast(IO[bytes], opened)
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path, member: str | None = None, count: int = 1 << 16) -> bytes:
     """How a file begins, after any byte-order mark and blank space."""
-    with open_bytes(path) as stream:
-        return stream.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+    with open_bytes(path, member) as stream:
+        return stream.read(count).removeprefix(codecs.BOM_UTF8).lstrip()
 
 
 def zip_members(path: Path) -> list[str]:
@@ -94,50 +90,39 @@ def json_values(path: Path) -> list[Any] | None:
         return parse_json(utf8(stream.read().decode("utf-8-sig", "surrogateescape")), several=True)
 
 
-def json_events(stream: IO[bytes]) -> Events:
-    """ijson's events for one or more JSON values. Those before a syntax error come before it is raised."""
-    return itertools.chain.from_iterable(_event_batches(stream))
+class JsonStream:
+    """Walks JSON that is too large for memory, of which no single `value` is over `MAX_LINE` characters."""
 
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._file, self._text, self._at = codecs.getreader("utf-8-sig")(stream, "replace"), "", 0
 
-def _event_batches(stream: IO[bytes]) -> Iterator[list[tuple[str, Any]]]:
-    events = ijson.sendable_list()
-    parser = ijson.basic_parse_coro(events, multiple_values=True)
-    chunk = stream.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
-    if not chunk:
-        return
-    try:
-        while chunk:
-            parser.send(chunk)
-            yield events
-            events.clear()
-            chunk = stream.read(_CHUNK_BYTES)
-        parser.close()
-    except (ijson.JSONError, ValueError) as error:
-        yield events
-        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise InputError(f"not valid JSON in UTF-8: {reason.splitlines()[0]}") from None
-    yield events
+    def peek(self) -> str:
+        """The next visible character, or "" at the end."""
+        if len(self._text) - self._at < MAX_LINE and (more := self._file.read(2 * MAX_LINE)):
+            self._text, self._at = self._text[self._at :] + more, 0
+        found = _VISIBLE.search(self._text, self._at)
+        self._at = found.start() if found else len(self._text)
+        return found[0] if found else ""
 
+    def value(self) -> Any:
+        self.peek()
+        try:
+            value, self._at = JSON.raw_decode(self._text, self._at)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(f"not valid JSON: {getattr(error, 'msg', 'it is nested too deep')}") from None
+        return value
 
-def json_value(event: str, value: Any, events: Events, depth: int = 0) -> Any:
-    """The whole value that begins with `event`."""
-    if depth > MAX_DEPTH:
-        raise InputError(f"the JSON is nested more than {MAX_DEPTH} deep")
-    if event == "start_map":
-        members: dict[str, Any] = {}
-        for event, name in events:
-            if event == "end_map":
-                break
-            if name in members:
-                raise InputError(f"{name!r} is given twice")
-            event, value = next(events)
-            members[name] = value if event == "string" else json_value(event, value, events, depth + 1)
-        return members
-    if event == "start_array":
-        return [json_value(*first, events, depth + 1) for first in until("end_array", events)]
-    return float(value) if isinstance(value, Decimal) else value
+    def members(self, brackets: str) -> Iterator[str]:
+        """Each key of an object, "{}", or "" for each item of a list, "[]". The caller takes the values."""
+        self._take(brackets[0])
+        while self.peek() != brackets[1]:
+            key = str(self.value()) if brackets == "{}" else ""
+            self._take(":" * (brackets == "{}"))
+            yield key
+            self._take("," * (self.peek() != brackets[1]))
+        self._take(brackets[1])
 
-
-def until(closing: str, events: Events) -> Events:
-    """The first event of each member of an open array or object. The caller consumes the rest of each."""
-    return itertools.takewhile(lambda first: first[0] != closing, events)
+    def _take(self, mark: str) -> None:
+        if mark and (found := self.peek()) != mark:
+            raise InputError(f"not valid JSON of a data set: expected {mark!r}, not {found or 'the end'!r}")
+        self._at += len(mark)

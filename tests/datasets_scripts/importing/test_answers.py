@@ -74,7 +74,7 @@ def test_a_list_printed_in_a_table(tmp_path, cell, flags, actions, separator):
 
 
 def test_an_answer_that_is_an_object_is_its_json(tmp_path):
-    answers = [{"call": "Zoë", "at": [1, 2]}, [{"name": "f"}]]
+    answers = [{"call": "Zoë", "at": [1, 2]}, [{"name": "f"}], []]
     assert [
         json.loads(" ".join(row["actions"])) for row in with_answers(tmp_path, answers).rows("test")
     ] == answers
@@ -89,6 +89,11 @@ def test_a_list_of_sentences_is_taken_for_neither_actions_nor_alternatives(tmp_p
     )
     row = next(with_answers(tmp_path / "b", answers, answers="accepted").rows("test"))
     assert (row["actions"], row["accepted"]) == (["ls", "-a"], answers[0])
+
+
+def test_alternatives_without_spaces_are_not_taken_for_actions(tmp_path):
+    with pytest.raises(InputError, match="could mean two things"):
+        with_answers(tmp_path, [[f"add({n},1)", f"add(1,{n})"] for n in range(2, 22)])
 
 
 def test_contradictions_stop_a_run_and_name_the_column_that_ends_them(tmp_path):
