@@ -18,11 +18,11 @@ from typing import Any
 
 from tokenizers import Regex, pre_tokenizers
 
+from .held_text import RARE
 from .records import InputError
 
 FORMAT = 1
 END = "|"  # of an action. A gap is otherwise all white space.
-RAREST_SYMBOL = 3
 
 # JSON's \u00e9 counts as the letter that it stands for.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]\p{M}*|\\u[3-9]\h{3}"
@@ -215,5 +215,5 @@ def _closed_symbols(pairs: Sequence[tuple[str, Sequence[str]]]) -> frozenset[str
     return frozenset(
         symbol
         for symbol, count in counts.items()
-        if count >= RAREST_SYMBOL and max(copies[symbol].values(), default=0) < count / 2
+        if count >= RARE and max(copies[symbol].values(), default=0) < count / 2
     )

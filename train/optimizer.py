@@ -82,11 +82,13 @@ class Muon(torch.optim.AdamW):
 def _layer_matrices(model: nn.Module) -> set[Tensor]:
     """The linear maps inside layers, which have one base class in our models and in language models."""
     return {
-        module.weight
+        weight
         for layer in model.modules()
         if isinstance(layer, GradientCheckpointingLayer) and getattr(layer, "takes_muon", True)
         for module in layer.modules()
-        if isinstance(module, nn.Linear)
+        if isinstance(module, nn.Linear | nn.LSTM)
+        for name, weight in module.named_parameters(recurse=False)
+        if name.startswith("weight")
     }
 
 

@@ -61,6 +61,8 @@ class BootstrapTraining(ActionTraining):
     """Reader: share of episodes in which a distant referent is only "far". At 0, larger grids are refused."""
     trial_share: float = bounded(0.0, 0, 1)
     """First train for this share of `steps`. If that solves dev, stop; if not, go on for all of `steps`."""
+    voters: int = bounded(1, 1, 16)
+    """Copying solver: networks that are trained apart, and vote on each token."""
     review_steps: int = bounded(0, 0)
     """Further updates, in which half of each batch is training examples that the model is unsure of."""
     reader_restarts: int = bounded(0, 0)

@@ -72,7 +72,9 @@ def test_a_copied_phrase_takes_its_gaps_from_the_instruction():
 
 
 def test_a_closed_symbol_is_one_piece_beside_its_bracket_and_a_copied_name_is_not():
-    rows = rows_of((f"{verb} to St.Ives", "[IN:GET_WAY St.Ives ]") for verb in ("go", "run", "walk"))
+    rows = rows_of(
+        (f"{verb} to St.Ives", "[IN:GET_WAY St.Ives ]") for verb in ("go", "run", "walk", "fly", "row")
+    )
     divided = Pieces.learn(rows, " ").divide(rows[0]["actions"], rows[0]["instruction"])
     assert divided == ["[", "IN:GET_WAY", "St", ".", "Ives", "]"]
 
