@@ -91,7 +91,7 @@ _FULL_STOPS = ".\N{IDEOGRAPHIC FULL STOP}"
 
 def parse_json(text: str, several: bool = False) -> Any:
     """The value that `text` spells, or with `several` the list of those that follow each other in it."""
-    values, end = [], 0
+    values, end = list[Any](), 0
     try:
         while start := _VISIBLE.search(text, end):
             if values and not several:

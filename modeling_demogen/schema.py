@@ -94,7 +94,7 @@ class StateSchema:
         rows = [self._encode_entity(entity, number, any_grid) for number, entity in enumerate(entities, 1)]
         cleaned = [clean_entity(entity) for entity in entities] if self._continuous else []
         for column, attribute in self._continuous:
-            numbers = [entity.get(attribute.name) for entity in cleaned]
+            numbers: list[Any] = [entity.get(attribute.name) for entity in cleaned]
             levels = {
                 number: row[column] for number, row in zip(numbers, rows, strict=True) if number is not None
             }

@@ -40,7 +40,7 @@ class AnswerForm:
         self._layout = layout
         self._sample: dict[Answer | tuple[str, ...], str] = {}  # distinct answers, and where each stands
         self._forms: set[tuple[bool, bool]] = set()  # whether a cell is text, and whether its answer is
-        self.kind = layout.answers or ("actions" if layout.action_separator else None)
+        self.kind: str | None = layout.answers or ("actions" if layout.action_separator else None)
         self.separator: str | None = None  # None leaves it to the stored lists
         self.notes: list[str] = []
 

@@ -121,13 +121,9 @@ class OwnFiles:
         self.answers.see(place, self._layout.cell(record, "actions"), is_evidence)
         used = {role: self._layout.find(record, role) for role in _ROLES}
         joined = self._layout.joined_columns(record)
-        for role, name in used.items():
-            if (
-                name
-                and not getattr(self._layout, f"{role}_column")
-                and (name != role or (joined and role == "instruction"))
-            ):
-                read = " and ".join([name, *joined * (role == "instruction")])
+        for role, column in used.items():
+            read = " and ".join([column or role, *joined * (role == "instruction")])
+            if read != role and not getattr(self._layout, f"{role}_column"):
                 self._notes.setdefault(role, f"read {read} as the {role}; --{role}-column changes that")
         roots = {name.partition(".")[0] for name in used.values() if name}
         for name in sorted(record.keys() - {"id", *used.values(), *joined, *roots}):

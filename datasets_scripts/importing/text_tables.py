@@ -46,7 +46,7 @@ def _in_out(line: str, layout: QueryLayout) -> Record:
 
 
 def _reader(lines: Iterable[str], delimiter: str, layout: QueryLayout, strict: bool = False) -> Any:
-    quoting = csv.QUOTE_NONE if layout.quotes == "text" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if layout.quotes == "text" else csv.QUOTE_MINIMAL
     return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
 
 
