@@ -211,7 +211,8 @@ class Seq2SeqConfig(VersionedConfig):
     """
 
     attribute_map = {"num_hidden_layers": "decoder_layers"}
-    newest_format = 2  # with a setting that an older release would ignore
+    settings_format = 2  # with a setting that release 0.1 would ignore
+    newest_format = 3  # with an agent that stops facing its referent
 
     word_vocab_size: int = FIRST_ID + 1
     action_symbols: int = 1
@@ -239,6 +240,8 @@ class Seq2SeqConfig(VersionedConfig):
         of_readers = ("headings", "max_total", "sees_far", "splits_patches")
         is_new_reader = any(getattr(self, name, None) for name in of_readers)
         if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts or is_new_reader:
+            self.format_version = self.settings_format
+        if getattr(self, "faces_referent", False):
             self.format_version = self.newest_format
 
     @property
@@ -302,6 +305,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
         motions: For each action symbol, its inferred motion in `frame.MOTIONS`. None is a fixed frame.
         start_heading: The inferred first heading, in right turns from the way that columns grow.
         heading_column, headings: The agent's attribute that sets it instead, and the heading for each index.
+        faces_referent: Whether episodes end in front of their entity, and not on it.
         max_total: Larger running totals of an action are shown as this, since training had too few.
         sees_far: Whether training practised for a referent beyond its grid.
         saw_nested_clauses: Whether the reader also trained on demonstrations of a clause inside a clause.
@@ -316,6 +320,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     start_heading: int = 0
     heading_column: int | None = None
     headings: list[int] | None = None
+    faces_referent: bool = False
     max_total: int | None = None
     sees_far: bool = False
     saw_nested_clauses: bool = False

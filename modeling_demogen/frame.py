@@ -39,6 +39,15 @@ def dead_reckon(motions: Tensor, lengths: Tensor, start_heading: Tensor | int) -
     return (ahead * down + right * across).cumsum(-1), (ahead * across - right * down).cumsum(-1), heading
 
 
+def end_of(
+    motions: Tensor, lengths: Tensor, start_heading: Tensor | int, faces: bool
+) -> tuple[Tensor, Tensor]:
+    """Rows and columns (..., 1) to the cell where the runs end, or to the one that the agent `faces`."""
+    rows, columns, heading = (part[..., -1:] for part in dead_reckon(motions, lengths, start_heading))
+    down, across = _axes(heading)
+    return rows + faces * down, columns + faces * across
+
+
 def without_agent(entities: Tensor) -> Tensor:
     """The frame stands in for the agent. One padding row keeps an empty scene's shapes valid."""
     return entities[:, 1:] if entities.shape[1] > 1 else torch.zeros_like(entities)

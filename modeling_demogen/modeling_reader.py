@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from .configuration_demogen import BootstrapConfig, Seq2SeqConfig
 from .episodes import FIRST_ID, PAD, START, describe_runs
-from .frame import EDGES, Frame, dead_reckon, without_agent
+from .frame import EDGES, Frame, end_of, without_agent
 from .layers import (
     MASKED,
     WORDS,
@@ -321,7 +321,7 @@ class ReadingEncoder(Encoder):
         short_sighted: Tensor | None = None,
         **kwargs: Any,
     ) -> Memory:
-        """With `training_labels`, the decoder gets the entity on which they end, and the reader its loss.
+        """With `training_labels`, the decoder gets the entity that they reach, and the reader its loss.
 
         A state beyond training's grid is always `short_sighted` (B,): a far referent has no exact distance.
         """
@@ -353,8 +353,9 @@ class ReadingEncoder(Encoder):
         )
 
     def reached(self, labels: Tensor, agent: Tensor, entities: Tensor) -> Tensor:
-        """(B, N): whether the actions end on each entity."""
+        """(B, N): whether the actions end on each entity, or facing it in a world where they do that."""
         runs, heading = describe_runs(labels.clamp(min=PAD), self.max_run), self.frame.first_heading(agent)
-        rows, columns, _ = dead_reckon(self.frame.motions[runs.symbol], runs.length, heading)
+        faces = self.frame.config.faces_referent
+        rows, columns = end_of(self.frame.motions[runs.symbol], runs.length, heading, faces)
         offsets = entities[..., self.cell] - agent[:, None, self.cell]
-        return (offsets[..., 0] == rows[:, -1:]) & (offsets[..., 1] == columns[:, -1:])
+        return (offsets[..., 0] == rows) & (offsets[..., 1] == columns)

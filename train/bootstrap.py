@@ -76,7 +76,7 @@ def train_bootstrap(
         _add_geometry(config, examples, processor, stage.seed)
     if config.architecture == "reader" and config.motions is None:
         raise InputError(
-            "the reader learns from the entity on which each episode ends, which takes a moving frame; "
+            "the reader learns from the entity that each episode reaches, which takes a moving frame; "
             "use --system no-reader"
         )
     if config.architecture == "reader" and settings.far_share and not settings.packed:
@@ -109,15 +109,18 @@ def _add_geometry(
         return
     geometry = infer_geometry(examples, config, seed)
     if not geometry.is_sound:
-        say("bootstrap: the actions move no agent onto an entity in most episodes; using no moving frame")
+        say("bootstrap: the actions lead no agent to an entity in most episodes; using no moving frame")
         return
     config.motions, config.start_heading = geometry.motions, geometry.start_heading
+    config.faces_referent = geometry.faces_referent
     moves = [
         f"{s!r}: {motion}"
         for s, motion in zip(processor.symbols, geometry.motions, strict=True)
         if motion != "none"
     ]
     say(f"bootstrap: these motions explain {geometry.explained:.0%} of episodes: {', '.join(moves)}")
+    if geometry.faces_referent:
+        say("bootstrap: the agent stops facing the entity that is meant")
     if geometry.heading_column is not None:
         config.heading_column, config.headings = geometry.heading_column, geometry.headings
         name = processor.state_schema["attributes"][geometry.heading_column]["name"]
