@@ -1,0 +1,105 @@
+"""The state that some actions leave. Nothing here knows an action: training infers what each one does."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .frame import MOTIONS
+from .records import POSITION, Record, clean_value, fold, list_entities
+
+AXES = ((0, 1), (1, 0), (0, -1), (-1, 0))  # one step ahead, for each heading
+VANISHES: tuple[Any, ...] = ()
+
+
+class Pose(NamedTuple):
+    row: int
+    column: int
+    heading: int
+
+
+def plain_state(state: object) -> list[Record]:
+    """A copy with the names and positions as training has them, and every other value as it was written."""
+    things = [
+        {fold(str(name)): value for name, value in one.items() if value is not None}
+        for one in list_entities(state)
+    ]
+    return [one | {axis: clean_value(axis, one[axis]) for axis in POSITION if axis in one} for one in things]
+
+
+def cell_of(thing: Record) -> tuple[Any, Any]:
+    return thing.get("row"), thing.get("column")
+
+
+@dataclass
+class Moves:
+    """What the actions of one world do. A state's first entity is the agent.
+
+    Attributes:
+        motions: For each action that moves the agent, its name in `frame.MOTIONS`.
+        faces: The agent acts on the cell in front of it, and not on its own.
+        start_heading: The agent's heading, where no attribute tells it.
+        heading_name, headings: That attribute, and each of its values with the heading that it means.
+        side: Of the smallest square that holds training's grid.
+        effects: What an action does to the entity that the agent has reached. Each effect is `VANISHES`, or
+            an attribute, its old value and its new one.
+    """
+
+    motions: dict[str, str] = field(default_factory=dict)
+    faces: bool = False
+    start_heading: int = 0
+    heading_name: str | None = None
+    headings: Sequence[Sequence[Any]] = ()
+    side: int = 0
+    effects: dict[str, list[Sequence[Any]]] = field(default_factory=dict)
+
+    def poses(self, agent: Record, actions: Sequence[str]) -> Iterator[Pose]:
+        """Before the actions, and after each."""
+        row, column, heading = agent["row"], agent["column"], self._heading(agent)
+        yield Pose(row, column, heading)
+        for action in actions:
+            ahead, right, turns = MOTIONS[self.motions.get(action, "none")]
+            down, across = AXES[heading := (heading + turns) % 4]
+            row, column = row + ahead * down + right * across, column + ahead * across - right * down
+            yield Pose(row, column, heading)
+
+    def reached(self, pose: Pose) -> tuple[int, int]:
+        down, across = AXES[pose.heading]
+        return pose.row + self.faces * down, pose.column + self.faces * across
+
+    def after(self, state: Sequence[Record], actions: Sequence[str]) -> list[Record]:
+        """If no state can say which way the agent then faces, the whole scene is turned until one can."""
+        agent, *things = state
+        poses = list(self.poses(agent, actions))
+        for action, pose in zip(actions, poses[1:], strict=True):
+            if effects := self.effects.get(action):
+                cell = self.reached(pose)
+                changed = (_changed(one, effects) if cell_of(one) == cell else one for one in things)
+                things = [one for one in changed if one is not None]
+        row, column, heading = poses[-1]
+        things = [agent | {"row": row, "column": column}, *things]
+        sayable = {way: {self.heading_name: value} for value, way in self.headings} or {
+            self.start_heading: {}
+        }
+        side = max(self.side, *(1 + (index or 0) for one in state for index in cell_of(one)))
+        while heading not in sayable:
+            things, heading = [_turned_right(one, side) for one in things], (heading + 1) % 4
+        return [things[0] | sayable[heading], *things[1:]]
+
+    def _heading(self, agent: Record) -> int:
+        own = agent.get(self.heading_name or "")
+        return next((way for value, way in self.headings if _is_same(value, own)), self.start_heading)
+
+
+def _is_same(value: object, other: object) -> bool:
+    return value == other or clean_value("a value", value) == clean_value("a value", other)
+
+
+def _changed(thing: Record, effects: Sequence[Sequence[Any]]) -> Record | None:
+    if not all(effects):
+        return None
+    return thing | {name: new for name, old, new in effects if _is_same(old, thing.get(name))}
+
+
+def _turned_right(thing: Record, side: int) -> Record:
+    row, column = cell_of(thing)
+    return thing if row is None or column is None else thing | {"row": column, "column": side - 1 - row}
