@@ -32,8 +32,8 @@ from demogen.train.icl import train_icl
 from demogen.train.loop import Stage
 from demogen.train.settings import Runtime
 from modeling_demogen import BootstrapModel, DemoGenProcessor, GeneratorModel
+from modeling_demogen.compose_in_context import compose, fit_context
 from modeling_demogen.episodes import END
-from modeling_demogen.supports import compose, fit_context
 
 RUN = ROOT / "runs" / "paper-small"
 WORK = ROOT / "runs" / "claims"

@@ -12,6 +12,7 @@ from .configuration_demogen import (
 )
 from .modeling_bundle import DemoGenModel
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
+from .parts import Composer, Draft, Proposer, Solver, Vote
 from .pipeline_demogen import TASK as _TASK
 from .pipeline_demogen import DemoGenPipeline
 from .processing_demogen import DemoGenCollator, DemoGenProcessor
@@ -20,18 +21,23 @@ from .records import DemoGenError, InputError
 __all__ = [
     "BootstrapConfig",
     "BootstrapModel",
+    "Composer",
     "DemoGenCollator",
     "DemoGenConfig",
     "DemoGenError",
     "DemoGenModel",
     "DemoGenPipeline",
     "DemoGenProcessor",
+    "Draft",
     "GeneratorConfig",
     "GeneratorModel",
     "InContextConfig",
     "InContextModel",
     "InputError",
+    "Proposer",
+    "Solver",
     "SupportSettings",
+    "Vote",
 ]
 
 for _config, _model, _auto in (

@@ -1,48 +1,32 @@
-"""Answering from squares. The composer decodes each one, a few exact rewrites try each one, and all vote.
+"""Answering from squares: a few exact rewrites try each one, beside any model, and all vote.
 
 In a square, the query's answer is to one near corner's as the other near corner's is to the far corner's.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
-import numpy as np
-
-from .episodes import END, Episode, from_run_tokens, to_run_tokens
-from .modeling_parts import BootstrapModel, InContextModel
-from .processing_demogen import DemoGenProcessor
+from .edits import Square
+from .parts import Draft, Vote
 from .records import Record
-from .squares import Square, find_squares, removals
-from .supports import solutions
 
 # Actions as text, one character for each symbol, so that a rewrite is a string operation.
 Actions = str
 
 COMPOSER, DRAFT = "composer", "draft"
-SQUARES_AT_ONCE = 256
 IDLE_SHARE = 0.5  # of its vote, for a square in which one change shows no effect and so may hide one
 REMOVING_SHARE = 0.7  # for each change that removes a symbol, since its place must then be guessed
-ABSTAINING = 1.0
 DECIMALS = 3
 
 
 class Ballot(NamedTuple):
-    voter: str  # the composer, the draft, or a rewrite
-    actions: Actions
+    voter: str  # the composer, or a rewrite
+    actions: list[str]
     sureness: float  # from 0 to 1
-    square: Square | None = None
-
-
-def as_text(tokens: Sequence[int] | np.ndarray | None, max_run: int) -> Actions:
-    return "".join(map(chr, from_run_tokens([] if tokens is None else map(int, tokens), max_run)))
-
-
-def as_tokens(actions: Actions, max_run: int) -> list[int]:
-    return to_run_tokens(map(ord, actions), max_run)
+    square: Square
 
 
 def _shared_start(*passages: Actions) -> Actions:
@@ -122,6 +106,7 @@ REWRITES: dict[str, Callable[[Actions, Actions, Actions], Iterator[Actions]]] = 
 }
 
 
+@lru_cache(maxsize=1 << 14)
 def rewrite(name: str, first: Actions, second: Actions, far: Actions) -> list[Actions]:
     """The answers that a rewrite gives for a square, with either near corner showing the change.
 
@@ -137,120 +122,56 @@ def rewrite(name: str, first: Actions, second: Actions, far: Actions) -> list[Ac
     return []
 
 
-def cast_ballots(
-    composer: InContextModel,
-    queries: Sequence[Episode],
-    squares: Sequence[Sequence[Square]],
-    voters: Collection[str],
-) -> list[list[Ballot]]:
-    """Each query's ballots from its `squares`, which are places among its supports."""
-    max_run = composer.config.max_run
-    shown: dict[tuple[Actions, ...], Episode] = {}  # squares often have the same three answers
-    asked = []
-    for query, found in zip(queries, squares, strict=True):
-        episodes = [
-            replace(query, target=None, supports=tuple(query.supports[i] for i in one)) for one in found
-        ]
-        asked.append([tuple(as_text(corner.target, max_run) for corner in one.supports) for one in episodes])
-        shown |= zip(asked[-1], episodes, strict=True)
-    composed = _compose(composer, shown) if COMPOSER in voters else {}
-
-    rewritten = cache(rewrite)
-
-    def of_square(square: Square, corners: tuple[Actions, ...]) -> Iterator[Ballot]:
-        if corners in composed:
-            yield Ballot(COMPOSER, *composed[corners], square)
-        for name in filter(voters.__contains__, REWRITES):
-            answers = rewritten(name, *corners)
-            yield from (Ballot(name, actions, 1 / len(answers), square) for actions in answers)
-
-    return [
-        [ballot for pair in zip(found, corners, strict=True) for ballot in of_square(*pair)]
-        for found, corners in zip(squares, asked, strict=True)
-    ]
+def rewritten_squares(
+    squares: Iterable[Square], supports: Sequence[Record], voters: Iterable[str]
+) -> Iterator[Ballot]:
+    """The ballots of those `voters` that are rewrites."""
+    names = [name for name in REWRITES if name in voters]
+    for square in squares:
+        symbols = sorted({action for place in square for action in supports[place]["actions"]})
+        letters = {symbol: chr(number) for number, symbol in enumerate(symbols)}
+        corners = ["".join(map(letters.__getitem__, supports[place]["actions"])) for place in square]
+        for name in names:
+            answers = rewrite(name, *corners)
+            for answer in answers:
+                yield Ballot(name, [symbols[ord(letter)] for letter in answer], 1 / len(answers), square)
 
 
-def _compose(
-    composer: InContextModel, shown: Mapping[tuple[Actions, ...], Episode]
-) -> dict[tuple[Actions, ...], tuple[Actions, float]]:
-    """The composer's answer and its probability, for each square that fits its context and gets an end."""
-    config, composed = composer.config, {}
-    fitting = [corners for corners, episode in shown.items() if episode.support_length <= config.max_context]
-    fitting.sort(key=lambda corners: shown[corners].support_length)
-    for start in range(0, len(fitting), SQUARES_AT_ONCE):
-        part = fitting[start : start + SQUARES_AT_ONCE]
-        # One change can multiply the other's length, but an answer that loops keeps its whole batch waiting.
-        patience = min(config.max_output_tokens, 16 + 3 * shown[part[-1]].support_length // 2)
-        found = solutions(composer, [shown[corners] for corners in part], patience)
-        for corners, (tokens, chance) in zip(part, found, strict=True):
-            if tokens[-1] == END:
-                composed[corners] = as_text(tokens, config.max_run), chance
-    return composed
+def removals(first: Iterable[str], second: Iterable[str], far: Iterable[str]) -> int:
+    """How many of a square's two changes take a symbol out of the far corner's answer."""
+    return sum(not {*far} <= {*near} for near in (first, second))
 
 
-def verdict(ballots: Sequence[Ballot], weights: Mapping[str, float]) -> tuple[Actions, float]:
+def verdict(ballots: Iterable[Ballot], weights: Mapping[str, float]) -> tuple[tuple[str, ...], float]:
     """A square's one answer, with the strength of its best ballot: voters that agree often err together."""
     strengths = defaultdict(list)
     for ballot in ballots:
-        strengths[ballot.actions].append(weights.get(ballot.voter, 0.0) * ballot.sureness)
+        strengths[tuple(ballot.actions)].append(weights.get(ballot.voter, 0.0) * ballot.sureness)
     actions = max(strengths, key=lambda actions: sum(strengths[actions]))
     return actions, max(strengths[actions])
 
 
-class Analogy(NamedTuple):
-    """How a query's vote went."""
-
-    squares: list[tuple[Square, Actions]]  # each with the answer that it gave most weight to
-    votes: list[tuple[Actions, float]]
-
-    @property
-    def chance(self) -> float:
-        """The winner's share, had some votes gone to no answer. So a few weak votes show little."""
-        return self.votes[0][1] / (ABSTAINING + sum(vote for _, vote in self.votes))
-
-    def describe(self, processor: DemoGenProcessor) -> Record:
-        """As an answer lists it."""
-
-        def name(actions: Actions) -> list[str]:
-            return processor.decode_actions(as_tokens(actions, processor.max_run))
-
-        total = sum(vote for _, vote in self.votes)
-        return {
-            "squares": [
-                {"supports": list(square), "actions": name(actions)} for square, actions in self.squares
-            ],
-            "votes": [
-                {"actions": name(actions), "share": round(vote / total, DECIMALS)}
-                for actions, vote in self.votes
-            ],
-        }
-
-
-def hold_votes(
-    composer: InContextModel, bootstrap: BootstrapModel, queries: Sequence[Episode], drafts: Sequence[Ballot]
-) -> list[Analogy | None]:
-    """The vote on each query, whose supports are solved. It is None where no square gives an answer."""
-    weights = composer.config.vote_weights or {COMPOSER: 1.0}
-    squares = [find_squares(bootstrap, query) for query in queries]
-    cast = cast_ballots(composer, queries, squares, weights)
-    max_run = composer.config.max_run
-    return [tally(*each, weights, max_run) for each in zip(queries, cast, drafts, strict=True)]
-
-
 def tally(
-    query: Episode, ballots: Sequence[Ballot], draft: Ballot, weights: Mapping[str, float], max_run: int
-) -> Analogy | None:
-    """Each square votes for one answer, and so does the draft."""
-    verdicts, votes = [], defaultdict[Actions, float](float)
-    squares = dict.fromkeys(ballot.square for ballot in ballots if ballot.square)
-    corners = {square: [as_text(query.supports[i].target, max_run) for i in square] for square in squares}
+    ballots: Sequence[Ballot], supports: Sequence[Record], draft: Draft, weights: Mapping[str, float]
+) -> list[Vote]:
+    """Each square votes for one answer. The evidence, a record's `analogy`, also shows the draft's share."""
+    verdicts, votes = [], defaultdict[tuple[str, ...], float](float)
+    squares = sorted({ballot.square for ballot in ballots}, key=lambda one: (sorted(one, reverse=True), one))
+    corners = {square: [supports[place]["actions"] for place in square] for square in squares}
     fewest = min((removals(*each) for each in corners.values()), default=0)
     for square, (first, second, far) in corners.items():
-        actions, strength = verdict([ballot for ballot in ballots if ballot.square == square], weights)
+        actions, strength = verdict((ballot for ballot in ballots if ballot.square == square), weights)
         strength *= REMOVING_SHARE ** (removals(first, second, far) - fewest)
         votes[actions] += strength * (IDLE_SHARE if far in (first, second) else 1)
-        verdicts.append((square, actions))
+        verdicts.append({"supports": list(square), "actions": list(actions)})
     if not any(votes.values()):
-        return None
-    votes[draft.actions] += verdict([draft], weights)[1]
-    return Analogy(verdicts, sorted((pair for pair in votes.items() if pair[1]), key=lambda pair: -pair[1]))
+        return []
+    own = tuple(draft.actions)
+    with_draft = votes | {own: votes[own] + weights.get(DRAFT, 0.0) * draft.probability}
+    shares = [
+        {"actions": list(actions), "share": round(vote / sum(with_draft.values()), DECIMALS)}
+        for actions, vote in sorted(with_draft.items(), key=lambda pair: -pair[1])
+        if vote
+    ]
+    evidence = {"analogy": {"squares": verdicts, "votes": shares}}
+    return [Vote(list(actions), vote, evidence) for actions, vote in votes.items()]

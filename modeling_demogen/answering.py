@@ -1,203 +1,258 @@
-"""A query's way from its draft to its record, which also says how far the answer can be trusted."""
+"""The pipeline: solve, propose, compose, vote and edit, and then the record of each answer."""
 
-import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .analogy import DRAFT, Analogy, Ballot, as_text, as_tokens, hold_votes
-from .configuration_demogen import SupportSettings
-from .episodes import END, Episode
-from .grounding import Grounded, Grounding, given_entity
-from .modeling_parts import BootstrapModel, InContextModel
-from .processing_demogen import DemoGenProcessor
-from .records import InputError, Record
+from .parts import Composer, Draft, Part, Proposer, Query, Solver, Vote
+from .records import InputError, Record, located
 from .rules import BaseRule, rewritten
-from .seq2seq import Seq2SeqModel
-from .squares import are_familiar, is_well_formed, words_of
-from .supports import Answer, Support, as_target, compose, continued, fit_context, probabilities, solutions
+from .vote import ILL_FORMED, UNLIKE_TRAINING, Verdict, confidence, decide
 
-UNLIKE_TRAINING = "the instruction is unlike any in training, and no analogy reaches it"
-ILL_FORMED = "the instruction is worded unlike any in training, so its analogy is a guess"
-KEPT_BY_WARNING = 0.5  # of the confidence. Dev has too few faulty queries to measure it on.
-LONG_SHARE = 0.5  # of the longest answer in training
-SURE_DRAFT = 0.95  # its probability; a right one is usually far surer than one that was cut short
-SUREST = 1e-6
-DECIMALS = 4
+SETTLING = 4.6  # the weight of a vote that is wrong once in a hundred
+TRIED_DRAFTS = 8  # where the first is not valid
+GAVE_UP = "decoding gave up before the answer ended"
+NOT_VALID = "no answer that was found is well formed and valid"
+NO_EFFECT = "the given supports had no effect on the answer"
+FIELDS = (
+    *(
+        "id",
+        "instruction",
+        "text",
+        "actions",
+        "refusal",
+        "confidence",
+        "warnings",
+        "alternatives",
+        "finished",
+    ),
+    *(
+        "draft",
+        "familiar",
+        "answered_by",
+        "supports",
+        "dropped_supports",
+        "analogy",
+        "derivation",
+        "composed",
+    ),
+    *("rules", "referent"),
+)
 
 
 class ParsedQuery(NamedTuple):
-    instruction: Any  # as it was given
-    query: Record  # as the models get it
-    episode: Episode
+    query: Query  # as the parts get it
     warnings: list[str]
     rules: list[BaseRule]
-    has_unknown_words: bool = False  # which were corrected or left out
 
 
 @dataclass
 class Working:
-    """A query on the way to its answer, which is the draft until something replaces it."""
+    """A query on the way to its answer. `votes` are by composer."""
 
     parsed: ParsedQuery
-    draft: list[int]
-    answer: Answer
-    chance: float = 1.0  # of the answer, before calibration
-    is_familiar: bool | None = None
-    is_long: bool = False  # the bootstrap may have cut the draft to a length that it knows
-    supports: list[Support] = field(default_factory=list)
-    used: int = 0  # of the supports; the rest did not fit
-    analogy: Analogy | None = None
-    is_unreached: bool = False  # it needed an analogy, and had none
-    grounded: Grounded | None = None
+    draft: Draft
+    supports: list[Record] = field(default_factory=list)
+    votes: dict[str, list[Vote]] = field(default_factory=dict)
+    alternatives: list[Draft] = field(default_factory=list)
+
+
+@dataclass
+class Answering:
+    """A bundle's parts at work.
+
+    Attributes:
+        config: The bundle's, for what was learned of the vote.
+        accepts: Whether a text is well formed. No support or vote that fails it is kept.
+        validator: The user's own test, which only answers must pass.
+    """
+
+    solver: Solver
+    proposers: Mapping[str, Proposer]
+    composers: Mapping[str, Composer]
+    config: Any
+    separator: str
+    accepts: Callable[[str], bool]
+    validator: Callable[[str], bool] | None = None
+
+    def drafted(self, parsed: Sequence[ParsedQuery], count: int = 1) -> list[Working]:
+        """With the solver's `count` best drafts."""
+        queries = [each.query for each in parsed]
+        drafts = _one_each(self.solver, self.solver.solve(queries) if queries else [], queries, Draft)
+        work = list(map(Working, parsed, drafts))
+        if lacking := [each for each in work if count > 1 or not self._is_valid(each.draft.actions)]:
+            found = self.solver.alternatives(
+                [each.parsed.query for each in lacking], max(count, TRIED_DRAFTS)
+            )
+            for each, others in zip(lacking, found, strict=True):
+                each.alternatives = [one for one in others if one.finished and self._is_valid(one.actions)]
+                if each.alternatives and not self._is_valid(each.draft.actions):
+                    each.draft = each.alternatives[0]
+        for part in {id(part): part for part in self._parts if work}.values():
+            part.review(queries, [each.draft for each in work])
+        return work
+
+    def worked_out(self, work: list[Working], list_supports: bool = False) -> list[Working]:
+        """Propose and compose. A part that does both goes first, and if it is sure the others rest.
+
+        Without `list_supports`, supports that no composer will read are not made.
+        """
+        if not self.proposers and any(composer.models for composer in self.composers.values()):
+            return work  # such a model is lost without supports
+        for name in self.composers:
+            if name in self.proposers:
+                self._compose(name, work, self._proposed(name, work))
+        unsettled = [each for each in work if not self._is_settled(each)]
+        speaking = {
+            name: [each for each in unsettled if composer.always or not each.draft.is_trusted]
+            for name, composer in self.composers.items()
+            if name not in self.proposers
+        }
+        needy = {id(each): each for found in speaking.values() for each in found}
+        for name in self.proposers:
+            if name not in self.composers:
+                self._proposed(name, work if list_supports else [*needy.values()])
+        for name, found in speaking.items():
+            self._compose(name, found, [each.supports for each in found])
+        return work
+
+    def composed_from(self, work: list[Working], supports: Sequence[Sequence[Record]], insists: bool) -> None:
+        """With `insists`, even a trusted draft faces the vote."""
+        for each, found in zip(work, supports, strict=True):
+            each.supports = list(found) if self.composers else []
+        for name, composer in self.composers.items():
+            speaking = [each for each in work if insists or composer.always or not each.draft.is_trusted]
+            self._compose(name, speaking, [each.supports for each in speaking])
+        readers = [name for name in self.composers if name not in self.proposers]
+        for each, found in zip(work, supports, strict=True):
+            is_read = any(each.votes.get(name) or not self.composers[name].draft_weight for name in readers)
+            each.draft.warnings += [NO_EFFECT] * (insists and bool(found) and not is_read)
+
+    def verdict(self, work: Working, scales: Mapping[str, float] | None = None) -> Verdict:
+        weights = [self.composers[name].draft_weight for name, votes in work.votes.items() if votes]
+        weight = min(weights, default=0.0) * self._is_valid(work.draft.actions)
+        return decide(work.draft, work.votes, self.config.scales if scales is None else scales, weight)
+
+    def edited(self, work: Working, actions: list[str]) -> list[str]:
+        return rewritten(actions, work.parsed.rules, partial(self.solver.continued, work.parsed.query))
+
+    def record(self, work: Working, count: int = 1, refuses: bool = True) -> Record:
+        """docs/api.md describes the fields. With a `count` above 1 it has `alternatives`."""
+        (query, notes, rules), draft, verdict = work.parsed, work.draft, self.verdict(work)
+        used = min((one.room(query, draft, work.supports) for one in self.composers.values()), default=None)
+        actions = self.edited(work, verdict.ranking[0])
+        refusal = draft.refusal or (None if verdict.finished else GAVE_UP)
+        refusal = refusal or (None if self._is_valid(verdict.ranking[0]) else NOT_VALID)
+        is_refused = refuses and refusal is not None
+        record = {
+            **({"id": query["id"]} if "id" in query else {}),
+            "instruction": query.written,
+            "text": None if is_refused else self.text(actions),
+            "actions": None if is_refused else actions,
+            "refusal": refusal,
+            # A record must stay fit for JSON, which a picture is not.
+            "supports": [{k: v for k, v in one.items() if k != "image"} for one in work.supports[:used]],
+            "draft": draft.actions,
+            "answered_by": "draft" if verdict.composer is None else self.composers[verdict.composer].label,
+            "dropped_supports": len(work.supports) - len(work.supports[:used]),
+            "finished": verdict.finished,
+            "warnings": list(dict.fromkeys([*notes, *self._warnings(draft, verdict)])),
+            **({"rules": [rule.describe() for rule in rules]} if rules else {}),
+            **({"familiar": draft.familiar, "analogy": None} if draft.familiar is not None else {}),
+            **(verdict.evidence or {}),
+        }
+        if len(self.composers) > 1:
+            heaviest = {
+                n: max(votes, key=lambda vote: vote.weight) for n, votes in work.votes.items() if votes
+            }
+            record["composed"] = {name: vote.actions for name, vote in heaviest.items()}
+        if self.config.calibration is not None:
+            sureness = confidence(verdict, draft, self.config.calibration, len(record["warnings"]))
+            record |= {"referent": draft.referent, "confidence": 0.0 if is_refused else sureness}
+        if count > 1:
+            answers = [] if is_refused else [*verdict.ranking, *(one.actions for one in work.alternatives)]
+            edited = (self.edited(work, list(one)) for one in dict.fromkeys(map(tuple, answers)))
+            record["alternatives"] = [{"text": self.text(one), "actions": one} for one in edited][:count]
+        return record
+
+    def text(self, actions: Sequence[str]) -> str:
+        return self.separator.join(actions)
 
     @property
-    def is_trusted(self) -> bool:
-        return bool(self.is_familiar) and not self.is_long
+    def _parts(self) -> list[Part]:
+        return [self.solver, *self.proposers.values(), *self.composers.values()]
 
-    @property
-    def source(self) -> str:
-        return "draft" if self.answer.is_draft else "icl"
+    def _is_valid(self, actions: Sequence[str]) -> bool:
+        text = self.text(actions)
+        return self.accepts(text) and (self.validator is None or bool(self.validator(text)))
 
-    @property
-    def log_odds(self) -> float:
-        """Before calibration. Every answer rests on the reader's choice of referent, so that counts too."""
-        chance = self.chance * (self.grounded.certainty if self.grounded else 1.0)
-        chance = min(max(chance, SUREST), 1 - SUREST)
-        return math.log(chance / (1 - chance))
+    def _is_settled(self, work: Working) -> bool:
+        scales = self.config.scales
+        return any(scales.get(n, 1.0) * one.weight >= SETTLING for n in work.votes for one in work.votes[n])
 
-    def with_supports(self, *first: Episode) -> Episode:
-        return replace(self.parsed.episode, supports=(*first, *(one.episode for one in self.supports)))
+    def _proposed(self, name: str, work: Sequence[Working]) -> list[list[Record]]:
+        if not work:
+            return []
+        proposer, queries = self.proposers[name], [each.parsed.query for each in work]
+        found = _one_each(
+            proposer, proposer.propose(queries, [e.draft for e in work], self.solver), queries, list
+        )
+        with located(f"the proposer {name}"):
+            found = [[one for one in own if self.accepts(self.text(actions_of(one)))] for own in found]
+        for each, supports in zip(work, found, strict=True):
+            each.supports += supports
+        return found
 
-    def actions(self, processor: DemoGenProcessor, bootstrap: BootstrapModel) -> list[str]:
-        def finish(start: list[str]) -> list[str]:
-            if not set(start) <= set(processor.symbols):
-                return start
-            tokens = continued(bootstrap, self.parsed.episode, processor.encode_actions(start)[:-1])
-            return processor.decode_actions(tokens)
+    def _compose(self, name: str, work: Sequence[Working], supports: Sequence[Sequence[Record]]) -> None:
+        if work:
+            composer, queries = self.composers[name], [each.parsed.query for each in work]
+            found = composer.compose(queries, [each.draft for each in work], supports)
+            for each, votes in zip(work, _one_each(composer, found, queries, list), strict=True):
+                each.votes[name] = [one for one in votes if not one.finished or self._is_valid(one.actions)]
 
-        return rewritten(processor.decode_actions(self.answer.tokens), self.parsed.rules, finish)
-
-
-def draft(parsed: Sequence[ParsedQuery], bootstrap: BootstrapModel) -> list[Working]:
-    drafts = solutions(bootstrap, [each.episode for each in parsed])
-    return [
-        Working(each, tokens, Answer(tokens, is_draft=True), chance)
-        for each, (tokens, chance) in zip(parsed, drafts, strict=True)
-    ]
-
-
-def judge_drafts(work: Sequence[Working], bootstrap: BootstrapModel) -> None:
-    familiar = are_familiar(bootstrap, [each.parsed.episode for each in work])
-    for each, is_familiar in zip(work, familiar, strict=True):
-        each.is_familiar = is_familiar
-        if longest := bootstrap.config.longest_answer:
-            length = len(as_text(each.draft, bootstrap.config.max_run))
-            each.is_long = length >= LONG_SHARE * longest and each.chance < SURE_DRAFT
-
-
-def ground(
-    work: Sequence[Working], grounding: Grounding, processor: DemoGenProcessor, bootstrap: BootstrapModel
-) -> None:
-    checked = grounding.check([each.parsed.episode for each in work], processor, bootstrap)
-    for each, grounded in zip(work, checked, strict=True):
-        each.grounded = grounded
+    def _warnings(self, draft: Draft, verdict: Verdict) -> list[str]:
+        """An odd wording matters less if an analogy reaches it, and not at all if it can be taken apart."""
+        others = [warning for warning in draft.warnings if warning != UNLIKE_TRAINING]
+        is_odd = self.config.checks_wording and UNLIKE_TRAINING in draft.warnings
+        if verdict.composer in self.proposers:
+            return others
+        if "analogy" in (verdict.evidence or {}):
+            return others + [ILL_FORMED] * is_odd
+        needed_analogy = draft.familiar is False and not all(one.always for one in self.composers.values())
+        return others + [UNLIKE_TRAINING] * (is_odd or (needed_analogy and not verdict.was_held))
 
 
-def answer_by_analogy(
-    work: Sequence[Working], composer: InContextModel, bootstrap: BootstrapModel, with_drafts: bool
-) -> None:
-    """A trusted draft stands. Without drafts, all are composed, and no square means no action."""
-    max_run = composer.config.max_run
-    composed = [each for each in work if not (with_drafts and each.is_trusted)]
-    for each in work:
-        each.used = len(each.supports)
-    drafts = [Ballot(DRAFT, as_text(each.draft, max_run), each.chance * with_drafts) for each in composed]
-    votes = hold_votes(composer, bootstrap, [each.with_supports() for each in composed], drafts)
-    for each, analogy in zip(composed, votes, strict=True):
-        each.analogy, each.is_unreached = analogy, analogy is None and not (with_drafts and each.is_familiar)
-        if analogy is not None:
-            each.answer = Answer(as_tokens(analogy.votes[0][0], max_run), is_draft=False)
-            each.chance = analogy.chance
-        elif not with_drafts:
-            each.answer, each.chance = Answer([END], is_draft=False), 0.0
+def actions_of(support: object) -> list[str]:
+    match support:
+        case {"instruction": str(), "actions": list(actions)} if all(isinstance(one, str) for one in actions):
+            return actions
+    raise InputError(
+        f"a support needs an instruction, and actions as a list of text, not {reprlib.repr(support)}"
+    )
 
 
-def answer_in_context(work: Sequence[Working], model: InContextModel, settings: SupportSettings) -> None:
-    """The model reads all the supports at once, as in the paper, after the draft if the settings show it."""
-    episodes = []
-    for each in work:
-        own = replace(each.parsed.episode, target=as_target(each.draft, model.config.max_run))
-        episodes.append(fit_context(each.with_supports(*[own] * settings.draft), model.config))
-    answers = compose(model, episodes, model.config.veto_limit if settings.draft and settings.veto else None)
-    for each, episode, answer in zip(work, episodes, answers, strict=True):
-        each.answer, each.used = answer, max(0, len(episode.supports) - settings.draft)
-    rated = [i for i, each in enumerate(work) if each.grounded is not None and not each.answer.is_draft]
-    chances = _chances(model, [episodes[i] for i in rated], [answers[i].tokens for i in rated])
-    for i, chance in zip(rated, chances, strict=True):
-        work[i].chance = chance
+def _one_each(part: Part, found: Any, queries: Sequence[Query], kind: type) -> Any:
+    """A plug-in's slip is named here, and not where it would later fail. Remote code has its own classes."""
+    if not isinstance(found, list) or [type(one).__name__ for one in found] != [kind.__name__] * len(queries):
+        raise InputError(
+            f"{type(part).__name__} must return a list with one {kind.__name__} for each of its "
+            f"{len(queries)} queries, not {reprlib.repr(found)}"
+        )
+    return found
 
 
-def _chances(model: Seq2SeqModel, episodes: Sequence[Episode], answers: Sequence[list[int]]) -> list[float]:
-    """The model's probability for each of its answers, and 0 for one that never ended."""
-    ended = [i for i, tokens in enumerate(answers) if tokens[-1] == END]
-    found = probabilities(model, [replace(episodes[i], target=np.array(answers[i])) for i in ended])
-    by_place = dict(zip(ended, found, strict=True))
-    return [by_place.get(i, 0.0) for i in range(len(answers))]
-
-
-def as_record(work: Working, processor: DemoGenProcessor, bootstrap: BootstrapModel) -> Record:
-    parsed = work.parsed
-    record = {
-        **({"id": parsed.query["id"]} if "id" in parsed.query else {}),
-        "instruction": parsed.instruction,
-        "actions": work.actions(processor, bootstrap),
-        # A record must stay fit for JSON, which a picture is not.
-        "supports": [
-            {name: value for name, value in support.record.items() if name != "image"}
-            for support in work.supports[: work.used]
-        ],
-        "draft": processor.decode_actions(work.draft),
-        "answered_by": work.source,
-        "dropped_supports": len(work.supports) - work.used,
-        "finished": (work.draft if work.answer.is_draft else work.answer.tokens)[-1] == END,
-        **({"rules": [rule.describe() for rule in parsed.rules]} if parsed.rules else {}),
-        **({"warnings": parsed.warnings} if parsed.warnings else {}),
+def refused(query: object, error: InputError) -> Record:
+    """The record of a query that cannot be read."""
+    given = {
+        name: query[name] for name in ("id", "instruction") if isinstance(query, Mapping) and name in query
     }
-    if work.is_familiar is not None:
-        record |= {"familiar": work.is_familiar, "analogy": work.analogy and work.analogy.describe(processor)}
-    return record
-
-
-def doubts_of(
-    work: Working,
-    processor: DemoGenProcessor,
-    bootstrap: BootstrapModel,
-    calibration: Mapping[str, Sequence[float]],
-) -> Record:
-    """A record's `referent`, `confidence` and `warnings`, if its bundle has learned to give them."""
-    if work.grounded is None:
-        return {}
-    parsed, row = work.parsed, work.grounded.referent
-    warnings = [*parsed.warnings, *work.grounded.warnings]
-    wordings = [words_of(parsed.episode)]
-    with suppress(InputError):  # a taught phrase can be judged in its place only if training had its words
-        wordings += [tuple(processor.encode_words(parsed.instruction).tolist())] * bool(parsed.rules)
-    if work.is_unreached or not all(is_well_formed(words, bootstrap) for words in wordings):
-        warnings.append(UNLIKE_TRAINING if work.analogy is None else ILL_FORMED)
-    slope, offset = calibration.get(work.source, (1.0, 0.0))
-    calibrated = (1 + math.tanh((slope * work.log_odds + offset) / 2)) / 2
-    return {
-        "referent": None if row is None else given_entity(parsed.query, parsed.episode, row, processor),
-        "confidence": round(calibrated * KEPT_BY_WARNING ** len(warnings), DECIMALS),
-        "warnings": warnings,
-    }
+    answer = dict.fromkeys(("text", "actions", "draft")) | {"refusal": str(error), "finished": False}
+    return given | answer | {"supports": [], "warnings": []}
 
 
 def refuse_warned(record: Record) -> None:
     """What `strict` does."""
-    if record.get("warnings"):
-        raise InputError(f"strict mode refuses an answer with a warning: {'; '.join(record['warnings'])}")
+    if doubts := record["warnings"] or [record["refusal"]] * bool(record["refusal"]):
+        raise InputError(f"strict mode refuses an answer with a warning: {'; '.join(doubts)}")

@@ -353,14 +353,23 @@ class DemoGenConfig(VersionedConfig):
 
     Attributes:
         generator_config, bootstrap_config, icl_config: The three models' configs, as dicts. A strategy that
-            samples no instructions has no generator, and a baseline has only its bootstrap.
+            samples no instructions has no generator, a baseline has only a bootstrap, and `text` none.
+        recipe: The name of the recipe that trained it.
+        solver, proposers, composers: Its parts, by name. A bundle of format 4 or less lists none, and has
+            those that its models and its strategy imply.
+        part_files: For each part, the files in its folder under `parts/`.
+        separator: What joins an answer's actions into its text.
+        form: What every training answer was like, from `Form.to_dict`.
+        scales: What a composer's votes are multiplied by, where held-out rows showed that to be better.
+        trained_on_dev: The content hash of a data set whose `dev` it ended by training on.
+        checks_wording: False where people's sound wordings are too often new to be worth a warning.
         support_settings: The fields of `SupportSettings`.
         strategy: How the supports that the in-context model trained on were made.
         oracle: Whether that strategy calls the world's rules.
         system: The name under which results are reported.
         seed: With the query, it decides the supports.
         rules: The taught rules, as dicts, in the order in which they apply.
-        calibration: For each value of `answered_by`, the slope and the offset that turn the log-odds of an
+        calibration: For a lone draft and for a vote, the slope and the offset that turn the log-odds of an
             answer into those of its `confidence`. A bundle without it gives no confidence.
     """
 
@@ -368,11 +377,22 @@ class DemoGenConfig(VersionedConfig):
     rules_format = 2  # of a bundle with rules, which a release that would ignore them must refuse
     composer_format = 3
     stand_ins_format = 4  # with a rule of any kind but wrapping
-    newest_format = 4
+    parts_format = 5
+    newest_format = 5
 
     generator_config: dict[str, Any] | None = None
     bootstrap_config: dict[str, Any] = field(default_factory=dict)
     icl_config: dict[str, Any] | None = None
+    recipe: str | None = None
+    solver: str | None = None
+    proposers: list[str] = field(default_factory=list)
+    composers: list[str] = field(default_factory=list)
+    part_files: dict[str, list[str]] = field(default_factory=dict)
+    separator: str | None = None
+    form: dict[str, Any] | None = None
+    scales: dict[str, float] = field(default_factory=dict)
+    checks_wording: bool = True
+    trained_on_dev: str | None = None
     support_settings: dict[str, Any] = field(default_factory=dict)
     strategy: str = "demogen"
     oracle: bool = False
@@ -387,6 +407,7 @@ class DemoGenConfig(VersionedConfig):
 
     def stamp_format(self) -> None:
         needs = {
+            self.parts_format: self.solver is not None,
             self.rules_format: bool(self.rules),
             self.composer_format: (self.icl_config or {}).get("architecture") == "composer",
             self.stand_ins_format: any(isinstance(rule, dict) and "kind" in rule for rule in self.rules),

@@ -65,9 +65,10 @@ class Familiarity:
 
     @classmethod
     def load(cls, files: SavedFiles) -> "Familiarity | None":
-        if files.find(FAMILIARITY_FILE) is None:
-            return None
-        stored = files.read(FAMILIARITY_FILE)
+        return cls.from_dict(files.read(FAMILIARITY_FILE)) if files.find(FAMILIARITY_FILE) else None
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Familiarity":
         if stored.get("format_version") != FORMAT_VERSION:
             raise InputError(
                 f"{FAMILIARITY_FILE} is not in a format that this release reads; upgrade demogen"

@@ -5,6 +5,7 @@ examples obey, such as "one entity matches best". A query is warned of only the 
 """
 
 import json
+import re
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -19,7 +20,7 @@ from .frame import without_agent
 from .hub import SavedFiles
 from .modeling_parts import BootstrapModel
 from .processing_demogen import DemoGenProcessor
-from .records import POSITION, Entity, InputError, Record, Value
+from .records import POSITION, Entity, InputError, Record, Value, clean_state, fold
 
 GROUNDING_FILE = "grounding.json"
 FORMAT_VERSION = 1
@@ -31,6 +32,7 @@ class Grounded(NamedTuple):
     referent: int | None  # a row of the episode's entities
     certainty: float  # the reader's probability for its pick, or 1 with no reader
     warnings: list[str]
+    refusal: str | None = None  # the first of them that leaves the query with no single answer
 
 
 class Pick(NamedTuple):
@@ -131,22 +133,29 @@ class Grounding:
     ) -> list[Grounded]:
         """Each episode's referent and warnings. Only its words and its entities are read."""
         scenes, picks = read_scenes(episodes, processor), reader_picks(episodes, bootstrap)
-        return [self._judge(scene, pick) for scene, pick in zip(scenes, picks, strict=True)]
+        return [self.judge(scene, pick) for scene, pick in zip(scenes, picks, strict=True)]
 
-    def _judge(self, scene: Scene, pick: Pick | None) -> Grounded:
+    def judge(self, scene: Scene, pick: Pick | None = None) -> Grounded:
         if len(scene.entities) <= self.has_agent and len(scene.entities) < self.fewest_entities:
             lack = "the state has no entity but the agent" if scene.entities else "the query has no state"
-            return Grounded(None, 1.0, [f"{lack}, unlike every example in training"])
+            lack += ", unlike every example in training"
+            return Grounded(None, 1.0, [lack], lack)
         referent, tested = self.test_rules(scene, pick)
         binding = {rule: found for rule, found in tested.items() if self.binds(rule, scene.words)}
-        warnings = [*self._lacks(scene.entities), *(each for found in binding.values() for each in found)]
+        lacks = list(self._lacks(scene.entities))
+        warnings = [*(lack for _, lack in lacks), *(each for found in binding.values() for each in found)]
+        fatal = [
+            each for rule in binding if rule.startswith(("present", "single 1/")) for each in binding[rule]
+        ]
+        fatal += [lack for row, lack in lacks if row < self.has_agent or row == referent]
         # A phrase that need not be single is only a part of the description, so its match may be another's.
         is_settled = any(rule.startswith("single 1/") for rule in binding)
         if binding.get("present") or not (pick or is_settled):
             referent = None
         if pick and pick.lead < self.tie and not warnings and "single 1/1" not in binding:
-            warnings.append("several things in the state match the instruction equally well")
-        return Grounded(referent, pick.probability if pick else 1.0, list(dict.fromkeys(warnings)))
+            fatal = warnings = ["several things in the state match the instruction equally well"]
+        certainty = pick.probability if pick else 1.0
+        return Grounded(referent, certainty, list(dict.fromkeys(warnings)), next(iter(fatal), None))
 
     def binds(self, rule: str, words: Sequence[str]) -> bool:
         return rule in self.rules and set(words).isdisjoint(self.rules[rule])
@@ -202,24 +211,33 @@ class Grounding:
         wanted = values.items()
         return [row for row in range(self.has_agent, len(entities)) if wanted <= entities[row].items()]
 
-    def _lacks(self, entities: Sequence[Entity]) -> Iterator[str]:
+    def _lacks(self, entities: Sequence[Entity]) -> Iterator[tuple[int, str]]:
         for row, entity in enumerate(entities):
             if row < self.has_agent:
                 lacking = [name for name in self.agent_needs if name not in entity]
-                yield from (f"the agent has no {name}, which it always had in training" for name in lacking)
+                yield from ((row, f"the agent has no {n}, which it always had in training") for n in lacking)
                 continue
             for name in self.entity_needs:
                 if name not in entity:
-                    yield f"an entity has no {name}, which all had in training"
+                    yield row, f"an entity has no {name}, which all had in training"
             for kind, value, name in self.kind_needs:
                 if name not in entity and entity.get(kind) == value:
-                    yield f"an entity with {kind} {value!r} has no {name}, which all such had in training"
+                    yield (
+                        row,
+                        f"an entity with {kind} {value!r} has no {name}, which all such had in training",
+                    )
 
 
 def at_end(rows: Sequence[int], entities: Sequence[Entity], name: str, end: str) -> list[int]:
     """Those rows whose number `name` is the least, or the greatest. If none has the number, all."""
     extreme = ENDS[end]((entities[row][name] for row in rows if name in entities[row]), default=None)
     return [row for row in rows if entities[row].get(name) == extreme]
+
+
+def scene_of(query: Record) -> Scene:
+    """Straight from the text, for a solver that has no processor."""
+    words = re.findall(r"\w+", fold(query["instruction"]))
+    return Scene(words, clean_state(query.get("state")))
 
 
 def read_scenes(episodes: Sequence[Episode], processor: DemoGenProcessor) -> list[Scene]:

@@ -1,30 +1,21 @@
-"""The bundle: all that it takes to answer an unlabelled query."""
+"""The bundle: all that it takes to answer an unlabelled query. `answering` has the pipeline itself."""
 
 import copy
 import hashlib
 import json
 import reprlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import asdict, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
 from transformers import PreTrainedConfig
 
+from .answering import Answering, actions_of, refuse_warned, refused
 from .answering import ParsedQuery as ParsedQuery
-from .answering import (
-    Working,
-    answer_by_analogy,
-    answer_in_context,
-    as_record,
-    doubts_of,
-    draft,
-    ground,
-    judge_drafts,
-    refuse_warned,
-)
 from .configuration_demogen import (
     BootstrapConfig,
     DemoGenConfig,
@@ -34,27 +25,43 @@ from .configuration_demogen import (
     check_settings,
 )
 from .familiarity import FAMILIARITY_FILE
+from .form import Form
 from .grounding import GROUNDING_FILE, Grounding
 from .hub import SavedFiles
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
+from .part_files import digest_of, load_part, save_part
+from .parts import Query, Solver
 from .pipeline_demogen import CUSTOM_PIPELINES
 from .processing_demogen import DemoGenProcessor
-from .records import InputError, Record, clean_instruction, in_known_words, located, refuse_near_misses
-from .retrieval import DESCRIPTION, Retriever
+from .records import (
+    InputError,
+    Record,
+    as_known,
+    clean_instruction,
+    in_known_words,
+    list_entities,
+    located,
+    refuse_near_misses,
+)
+from .registry import BUILT_IN
+from .retrieval import Retriever
 from .rules import BaseRule, is_crowded, take_phrases
 from .seq2seq import DemoGenPreTrainedModel
-from .supports import (
-    GENERATING,
-    Support,
-    sample_supports,
-)
-from .teaching import Example, Lesson, Usage, learn_rules, read_example
+from .teaching import Example, Lesson, learn_rules, read_example
+from .usage import Usage
 
 QUERIES_AT_ONCE = 1024
+MOST_ALTERNATIVES = 64
 QUERY_FIELDS = ("id", "instruction", "state", "image")
 _RETRIEVAL = "retrieval"  # the subfolder of a retriever
 # Fields of a config that change no answer, and those that `fingerprint` reads from the parts themselves.
-_LABELS = {"format_version", "system", "oracle", *(each.name for each in fields(PreTrainedConfig))}
+_LABELS = {
+    "format_version",
+    "system",
+    "oracle",
+    "part_files",
+    *(each.name for each in fields(PreTrainedConfig)),
+}
 _NESTED = {"generator_config", "bootstrap_config", "icl_config", "support_settings"}
 
 
@@ -69,12 +76,12 @@ def _chosen(settings: Any) -> dict[str, Any]:
 
 
 class DemoGenModel(DemoGenPreTrainedModel):
-    """The generator, the bootstrap, the in-context model, the processor and the support settings.
+    """A solver, proposers and composers, with the taught rules that edit their answers.
 
-    A baseline has no in-context model, and a bundle whose supports come from elsewhere has no generator.
-    Users call `predict`, `answer` and `teach`. The rest of the package also has `parse` with
-    `predict_parsed`, `answer_parsed`, `draft_parsed`, `drafted` and `worked_out`, and `with_rules`,
-    `set_rules` and `fingerprint`.
+    Attributes:
+        parts: All of them, by name.
+        generator, bootstrap, icl, processor: The paper's three models and their vocabularies. Each is None
+            if no part works with it.
     """
 
     config: DemoGenConfig
@@ -84,41 +91,48 @@ class DemoGenModel(DemoGenPreTrainedModel):
         super().__init__(config)
         # Into the config's own dict, which is what gets saved: the installed package hides this attribute.
         config.__dict__["custom_pipelines"] = copy.deepcopy(CUSTOM_PIPELINES)
-        generator, icl = config.generator_config, config.icl_config
-        self.generator = None if generator is None else GeneratorModel(GeneratorConfig(**generator))
-        self.bootstrap = BootstrapModel(BootstrapConfig(**config.bootstrap_config))
-        self.icl = None if icl is None else InContextModel(InContextConfig(**icl))
+        generator, bootstrap, icl = config.generator_config, config.bootstrap_config, config.icl_config
+        self.generator: Any = GeneratorModel(GeneratorConfig(**generator)) if generator else None
+        self.bootstrap: Any = BootstrapModel(BootstrapConfig(**bootstrap)) if bootstrap else None
+        self.icl: Any = InContextModel(InContextConfig(**icl)) if icl else None
+        if not bootstrap:  # `transformers` asks a model's first weight for its device and its type
+            self.anchor = torch.nn.Parameter(torch.zeros(1), requires_grad=False)
         for part in self.children():
             part.config._attn_implementation = config._attn_implementation
         for name in ("output_hidden_states", "output_attentions", "return_dict"):
             if bool(getattr(config, name)) != (name == "return_dict"):
                 raise InputError(f"{name} has no meaning for a bundle; give it to one of its three models")
-        self.processor: DemoGenProcessor
+        self.processor: Any = None
         self.retriever: Retriever | None = None
         self.usage = Usage()
         self.grounding: Grounding | None = None
+        self.parts: dict[str, Any] = {}
+        self._part_digests: dict[str, str] = {}
         self.post_init()
 
     @classmethod
     def from_parts(
         cls,
         generator: GeneratorModel | None,
-        bootstrap: BootstrapModel,
+        bootstrap: BootstrapModel | None,
         icl: InContextModel | None,
-        processor: DemoGenProcessor,
+        processor: DemoGenProcessor | None,
         support_settings: SupportSettings,
         retriever: Retriever | None = None,
+        parts: Mapping[str, Any] | None = None,
         **config: Any,
     ) -> "DemoGenModel":
-        """Bundle trained models. `config` holds the other fields of `DemoGenConfig`."""
+        """Bundle trained models and fitted `parts`. `config` holds the other fields of `DemoGenConfig`."""
         given = {"generator": generator, "bootstrap": bootstrap, "icl": icl}
-        parts = {name: part for name, part in given.items() if part is not None}
-        config |= {f"{name}_config": _nested_config(part) for name, part in parts.items()}
+        models = {name: model for name, model in given.items() if model is not None}
+        config |= {f"{name}_config": _nested_config(model) for name, model in models.items()}
         bundle = cls(DemoGenConfig(support_settings=asdict(support_settings), **config))
-        for name, part in parts.items():
-            getattr(bundle, name).load_state_dict(part.state_dict())
-        bundle._attach(processor)
-        bundle.retriever, bundle.bootstrap.familiarity = retriever, bootstrap.familiarity
+        for name, model in models.items():
+            getattr(bundle, name).load_state_dict(model.state_dict())
+        if bootstrap is not None:
+            bundle._take_processor(processor)
+            bundle.retriever, bundle.bootstrap.familiarity = retriever, bootstrap.familiarity
+        bundle._take_parts(lambda name: (parts or {}).get(name) or BUILT_IN[name]())
         return bundle.eval()
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
@@ -127,30 +141,54 @@ class DemoGenModel(DemoGenPreTrainedModel):
             "call it on one of the three models, or train on new words with --init-from"
         )
 
+    def _apply(self, change: Any, *args: Any, **kwargs: Any) -> Any:
+        """A part's weights are saved in its own folder, but move and change their type with the bundle."""
+        for module in (module for part in self.parts.values() for module in part.modules()):
+            module._apply(change, *args, **kwargs)
+        return super()._apply(change, *args, **kwargs)
+
     def _load_companions(self, files: SavedFiles) -> None:
         check_settings(self.support_settings)
-        self._attach(DemoGenProcessor._from_files(files))
         self.set_rules(self.rules)  # which checks them
-        self.usage, self.grounding = Usage.load(files), Grounding.load(files)
-        self.bootstrap._load_companions(files)
-        if self.config.calibration is not None and not (self.grounding and self.bootstrap.familiarity):
-            raise InputError(f"{FAMILIARITY_FILE if self.grounding else GROUNDING_FILE} is missing")
-        if self.config.strategy not in GENERATING and files.find(f"{_RETRIEVAL}/{DESCRIPTION}"):
+        self.usage = Usage.load(files)
+        if self.bootstrap is not None:
+            self._take_processor(DemoGenProcessor._from_files(files))
+            self.grounding = Grounding.load(files)
+            self.bootstrap._load_companions(files)
+            if self.config.calibration is not None and not (self.grounding and self.bootstrap.familiarity):
+                raise InputError(f"{FAMILIARITY_FILE if self.grounding else GROUNDING_FILE} is missing")
+        if self.icl is not None and self.config.strategy in ("covr", "gandr"):
             self.retriever = Retriever.load(
                 lambda name: files.require(f"{_RETRIEVAL}/{name}"), self.processor
             )
-        results = getattr(self.config, "results", None)
-        if results and results.get("measured_on") == self._first_fingerprint():
-            results["measured_on"] = self.fingerprint()
+
+        def loaded(name: str) -> Any:
+            part, paths = load_part(name, files, self.config.part_files.get(name, []))
+            self._part_digests |= {name: digest_of(paths)} if paths else {}
+            return part
+
+        self._take_parts(loaded)
+        for module in (module for part in self.parts.values() for module in part.modules()):
+            module.to(self.device)
+        if (results := getattr(self.config, "results", None)) and "bundle" not in results:
+            results["measured_on"] = self.fingerprint()  # the earliest results name only the weights
 
     def _save_companions(self, folder: Path) -> None:
-        self.processor.save_pretrained(folder)
+        if self.processor is not None:
+            self.processor.save_pretrained(folder)
         self._save_learned(folder)
+        saved = {name: files for name, part in self.parts.items() if (files := save_part(name, part, folder))}
+        self.config.part_files = {name: list(files) for name, files in saved.items()}
+        # Equal parts need not give equal bytes, and the results hold for them all the same.
+        self._part_digests = {name: digest_of(files.values()) for name, files in saved.items()}
+        if saved and (results := getattr(self.config, "results", None)):
+            results["measured_on"] = self.fingerprint()
 
     def _save_learned(self, folder: Path) -> None:
         """Save all that training left beside the weights. `fingerprint` covers whatever is written here."""
         self.usage.save(folder)
-        self.bootstrap._save_companions(folder)
+        if self.bootstrap is not None:
+            self.bootstrap._save_companions(folder)
         if self.grounding is not None:
             self.grounding.save(folder)
         if self.retriever is not None:
@@ -171,7 +209,9 @@ class DemoGenModel(DemoGenPreTrainedModel):
     def fingerprint(self) -> str:
         """Changes with all that can change an answer: weights, configs, vocabularies and companions."""
         parts = {name: _chosen(part.config) for name, part in self.named_children()}
-        settings = [_chosen(self.config), _chosen(self.support_settings), parts, self.processor.fingerprint()]
+        vocabularies = self.processor and self.processor.fingerprint()
+        settings = [_chosen(self.config), _chosen(self.support_settings), parts, vocabularies]
+        settings += sorted(self._part_digests.items())
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for name, weight in sorted(self.state_dict().items()):
             digest.update(f"{name} {weight.dtype}".encode() + weight.float().cpu().numpy().tobytes())
@@ -181,25 +221,64 @@ class DemoGenModel(DemoGenPreTrainedModel):
                 digest.update(path.name.encode() + path.read_bytes().replace(b"\r\n", b"\n"))
         return digest.hexdigest()[:16]
 
-    def _first_fingerprint(self) -> str:
-        """The narrower one that release 0.1 stored with a bundle's results."""
-        limits = [
-            self.generator and self.generator.config.surprise_limit,
-            self.icl and self.icl.config.veto_limit,
-        ]
-        settings = [self.config.support_settings, self.config.strategy, self.config.seed, limits]
-        settings += self.config.rules
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
-        for _, weight in sorted(self.state_dict().items()):
-            digest.update(weight.float().cpu().numpy().tobytes())
-        return digest.hexdigest()[:16]
-
-    def _attach(self, processor: DemoGenProcessor) -> None:
+    def _take_processor(self, processor: Any) -> None:
         for part in self.children():
             for name, size in processor.model_sizes().items():
                 if (expected := getattr(part.config, name)) != size:
                     raise InputError(f"the processor has {name} {size}, but the models have {expected}")
         self.processor = processor
+
+    def _take_parts(self, make: Callable[[str], Any]) -> None:
+        solver, proposers, composers = self.part_names
+        self.parts = {name: make(name) for name in dict.fromkeys([solver, *proposers, *composers])}
+        for part in self.parts.values():
+            part.attach(self)
+
+    @property
+    def part_names(self) -> tuple[str, list[str], list[str]]:
+        """Of the solver, the proposers and the composers."""
+        config = self.config
+        if config.solver is not None:
+            return config.solver, config.proposers, config.composers
+        if self.icl is None:
+            return "bootstrap", [], []
+        can_propose = config.strategy in BUILT_IN and (self.generator or self.retriever) is not None
+        composer = "squares" if self.icl.config.architecture == "composer" else "in-context"
+        return "bootstrap", [config.strategy] * can_propose, [composer]
+
+    @property
+    def solver(self) -> Solver:
+        return self.parts[self.part_names[0]]
+
+    @property
+    def can_fork(self) -> bool:
+        """A plug-in or a retriever may hold threads and connections, which a forked process would lack."""
+        return self.retriever is None and self.parts.keys() <= BUILT_IN.keys()
+
+    @property
+    def separator(self) -> str:
+        """What joins an answer's `actions` into its `text`."""
+        if self.config.separator is not None:
+            return self.config.separator
+        return ", " if any(" " in symbol for symbol in self.symbols) else " "
+
+    @property
+    def words(self) -> Collection[str]:
+        """Those that training had, in lower case. A bundle that takes any word lists only the common ones."""
+        return self.solver.words or self.usage.followers.keys() - {""}
+
+    @property
+    def symbols(self) -> Collection[str]:
+        """The same for actions."""
+        return self.usage.actions if self.processor is None else self.processor.symbols
+
+    def answering(self, validator: Callable[[str], bool] | None = None) -> Answering:
+        solver, *others = self.part_names
+        proposers, composers = ({name: self.parts[name] for name in names} for names in others)
+        form = Form() if self.config.form is None else Form.from_dict(self.config.form)
+        return Answering(
+            self.parts[solver], proposers, composers, self.config, self.separator, form.accepts, validator
+        )
 
     @property
     def support_settings(self) -> SupportSettings:
@@ -246,13 +325,8 @@ class DemoGenModel(DemoGenPreTrainedModel):
 
     @property
     def needs_given_supports(self) -> bool:
-        generates = self.generator is not None and self.config.strategy in GENERATING
-        return self.icl is not None and not generates and self.retriever is None
-
-    @property
-    def composes(self) -> bool:
-        """Whether unfamiliar queries are answered by analogy."""
-        return self.icl is not None and self.icl.config.architecture == "composer"
+        """Whether its in-context model was trained on supports that it cannot make."""
+        return self.icl is not None and not self.part_names[1]
 
     def predict(
         self,
@@ -260,156 +334,130 @@ class DemoGenModel(DemoGenPreTrainedModel):
         seed: int | None = None,
         allow_unknown_words: bool = False,
         strict: bool = False,
+        validator: Callable[[str], bool] | None = None,
+        n_best: int = 1,
     ) -> Any:
         """Answer one query or a list. Only a query's `instruction` and its `state` or `image` are read.
 
-        A word that training never had is an error. With `allow_unknown_words` it is read as a known word that
-        is spelt nearly the same, or else left out, and the record's `warnings` say so. With `strict`, any
-        warning is an error.
+        Args:
+            allow_unknown_words: For a solver that knows only training's words, read another as a known one
+                that is spelt nearly the same, or leave it out, with a warning. Otherwise it is an error.
+            strict: Make any warning or refusal an error.
+            validator: Whether an answer's text is acceptable. The best answer that passes is taken.
+            n_best: Above 1, each record lists up to this many `alternatives`, the answer first.
 
         Returns:
-            For each query, a record with its `instruction`, its `id` if it had one, and:
-            `actions`, the answer; `supports`, those used, best first; `draft`, the bootstrap's own answer;
-            `answered_by`, "draft" or "icl"; `dropped_supports`, how many did not fit in the context; and
-            `finished`, false if decoding gave up before the answer ended. Where a taught phrase was used,
-            `rules` names its rule, and the supports and the draft are in known words.
-
-            A bundle that was trained after release 0.1 adds `familiar`, `referent`, `confidence`, `warnings`
-            and `analogy`, which docs/api.md describes.
+            For each query, a record with the answer's `text` and `actions`, and the `supports` behind it.
+            Both are None where the query has no single answer, and `refusal` then says why. In a list, so it
+            is with a query that cannot be read, which alone is an error. docs/api.md has every field.
         """
         if isinstance(queries, Mapping):
-            return self.predict([queries], seed, allow_unknown_words, strict)[0]
+            return self.predict_parsed(
+                [self.parse(queries, allow_unknown_words)], seed, True, strict, validator, n_best
+            )[0]
         if isinstance(queries, str) or not isinstance(queries, Sized):
             raise InputError(
                 'a query is a dict such as {"instruction": ..., "state": ...}; give one or a list'
             )
-        parsed = []
+        parsed, unread = [], {}
         for number, query in enumerate(queries, 1):
-            with located(f"query {number}"):
-                parsed.append(self.parse(query, allow_unknown_words))
-        predictions = self.predict_parsed(parsed, seed)
+            try:
+                with located(f"query {number}"):
+                    parsed.append(self.parse(query, allow_unknown_words))
+            except InputError as error:
+                if strict:
+                    raise
+                unread[number] = refused(query, error)
+        answers = iter(self.predict_parsed(parsed, seed, True, strict, validator, n_best))
+        return [unread.get(number) or next(answers) for number in range(1, len(queries) + 1)]
+
+    def predict_parsed(
+        self,
+        parsed: Sequence[ParsedQuery],
+        seed: int | None = None,
+        list_supports: bool = True,
+        strict: bool = False,
+        validator: Callable[[str], bool] | None = None,
+        n_best: int = 1,
+    ) -> list[Record]:
+        """As `predict`, for what `parse` returned. Without `list_supports`, unread supports are not made."""
+        if self.needs_given_supports:
+            raise InputError(
+                f"this bundle cannot make the supports of its strategy {self.config.strategy!r}; "
+                "pass them to its `answer(queries, supports)`, or train it again"
+            )
+        if not 1 <= n_best <= MOST_ALTERNATIVES:
+            raise InputError(f"n_best is {n_best}; it must be from 1 to {MOST_ALTERNATIVES}")
+        for each in parsed:
+            each.query.seed = self.config.seed if seed is None else seed
+        answering, predictions = self.answering(validator), []
+        for start in range(0, len(parsed), QUERIES_AT_ONCE):
+            work = answering.drafted(parsed[start : start + QUERIES_AT_ONCE], n_best)
+            predictions += [
+                answering.record(each, n_best) for each in answering.worked_out(work, list_supports)
+            ]
         for number, prediction in enumerate(predictions if strict else (), 1):
             with located(f"query {number}"):
                 refuse_warned(prediction)
-        return predictions
-
-    def predict_parsed(
-        self, parsed: Sequence[ParsedQuery], seed: int | None = None, list_supports: bool = True
-    ) -> list[Record]:
-        """As `predict`, for what `parse` returned.
-
-        Without `list_supports`, a bundle may skip supports that an answer does not depend on. Such a record
-        has `familiar` true and no `supports`.
-        """
-        predictions: list[Record] = []
-        for start in range(0, len(parsed), QUERIES_AT_ONCE):
-            work = self.drafted(parsed[start : start + QUERIES_AT_ONCE])
-            predictions += map(self._record, self.worked_out(work, seed, list_supports))
         return predictions
 
     def forward(self, queries: Record | Sequence[Record], seed: int | None = None, **options: Any) -> Any:
         return self.predict(queries, seed, **options)
 
     def parse(self, query: Record, allow_unknown_words: bool = False) -> ParsedQuery:
-        """Check a query, and put it in words that the models know."""
+        """Check a query, and put known words in the place of taught phrases."""
         if not isinstance(query, Mapping):
             raise InputError(f"a query needs an instruction and a state, not {reprlib.repr(query)}")
-        plain = {name: query[name] for name in QUERY_FIELDS if name in query}
-        rules, words = self.rules, self.processor.words
+        rules, words = self.rules, self.solver.words
         taught = [word for rule in rules for word in rule.phrase.split(" ")]
-        instruction, notes = clean_instruction(query.get("instruction")), list[str]()
-        if allow_unknown_words and rules:
-            instruction, notes = in_known_words(instruction, {*words, *taught})
-        given = instruction
+        given, notes = clean_instruction(query.get("instruction")), list[str]()
+        if words and allow_unknown_words:
+            given, notes = in_known_words(query["instruction"], {*words, *taught})
+        elif words:
+            given = as_known(query["instruction"], {*words, *taught})
         instruction, used = take_phrases(given, rules)
         if not instruction:
             raise InputError(f"the taught phrase {used[0].phrase!r} needs an instruction to go with")
-        if allow_unknown_words:
+        if words is None:
+            spellings = {word.lower(): word for word in query["instruction"].split()}
+            respelt = " ".join(spellings.get(word, word) for word in instruction.split(" "))
+            instruction = respelt if used else query["instruction"]
+        elif allow_unknown_words:
             instruction, more = in_known_words(instruction, set(words))
             notes += more
         elif rules:
             refuse_near_misses(instruction, words, [rule.phrase for rule in rules])
-        plain["instruction"] = instruction
-        episode = self.processor.encode_query(plain, self.bootstrap.config.sees_far)
-        doubts = self.processor.beyond_training(episode) + [
+        plain = {name: query[name] for name in QUERY_FIELDS if name in query} | {"instruction": instruction}
+        if plain.get("state") is not None:
+            plain["state"] = list_entities(plain["state"])
+        read = Query(plain, self.config.seed, query["instruction"])
+        self.solver.check(read)
+        notes += [
             f"{rule.phrase!r} is read as {rule.stand_in!r}, so the two get the same actions here"
             for rule in used
             if is_crowded(rule, given)
         ]
-        return ParsedQuery(query["instruction"], plain, episode, [*notes, *doubts], used, bool(notes))
+        return ParsedQuery(read, notes, used)
 
     def answer(self, queries: Sequence[Record], supports: Sequence[Sequence[Record]]) -> list[Record]:
         """As `predict`, but from the given supports: for each query, a list of records, best first.
 
-        A baseline reads none of them, and gives the bootstrap's own answer. So does a bundle that composes by
-        analogy, if the query is familiar or its supports hold no square.
+        Even a familiar query is put to the vote. A warning says so if no composer could use its supports.
         """
         if len(supports) != len(queries):
             raise InputError(f"there are {len(queries)} queries, but {len(supports)} lists of supports")
-        return self.answer_parsed([self.parse(query) for query in queries], supports)
+        parsed = [self.parse(query) for query in queries]
+        for (query, *_), found in zip(parsed, supports, strict=True):
+            if self.icl is not None:
+                self.processor.encode_supports(found, self.processor.encode_query(query, any_grid=True))
+            for support in found:
+                actions_of(support)
+        return self.answer_parsed(parsed, supports, insists=True)
 
     def answer_parsed(
-        self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]]
+        self, parsed: Sequence[ParsedQuery], supports: Sequence[Sequence[Record]], insists: bool = False
     ) -> list[Record]:
-        """As `answer`, for what `parse` returned."""
-        work = self.drafted(parsed)
-        if self.icl is not None:
-            self._give_supports(work, supports)
-        return list(map(self._record, self._answered(work)))
-
-    def draft_parsed(self, parsed: Sequence[ParsedQuery]) -> list[Record]:
-        """The bootstrap's own answers, as records."""
-        return list(map(self._record, self.drafted(parsed)))
-
-    def drafted(self, parsed: Sequence[ParsedQuery]) -> list[Working]:
-        """The first half of `predict_parsed`."""
-        work = draft(parsed, self.bootstrap)
-        if work and (self.composes or self.grounding is not None):
-            judge_drafts(work, self.bootstrap)
-        if self.grounding is not None:
-            ground(work, self.grounding, self.processor, self.bootstrap)
-        return work
-
-    def worked_out(
-        self, work: list[Working], seed: int | None = None, list_supports: bool = False
-    ) -> list[Working]:
-        """The second half: find supports, and answer from them."""
-        skips = self.composes and self.support_settings.draft and not list_supports
-        needy = [each for each in work if not (skips and each.is_trusted)]
-        self._find_supports(needy, self.config.seed if seed is None else seed)
-        return self._answered(work)
-
-    def _find_supports(self, work: Sequence[Working], seed: int) -> None:
-        if self.needs_given_supports:
-            raise InputError(
-                f"this bundle cannot make the supports of its strategy {self.config.strategy!r}; "
-                "pass them to its `answer(queries, supports)`"
-            )
-        settings, processor = self.support_settings, self.processor
-        if self.retriever is not None and work:
-            drafts = [processor.decode_actions(each.draft) for each in work]
-            queries, actions = [each.parsed.query for each in work], self.retriever.method == "gandr"
-            self._give_supports(work, self.retriever(queries, drafts if actions else None, settings.count))
-        elif self.generator is not None and self.icl is not None and work:
-            episodes = [each.parsed.episode for each in work]
-            found = sample_supports(
-                self.generator, self.bootstrap, processor, episodes, settings, seed, self.config.strategy
-            )
-            for each, supports in zip(work, found, strict=True):
-                each.supports = supports
-
-    def _give_supports(self, work: Sequence[Working], supports: Sequence[Sequence[Record]]) -> None:
-        for each, found in zip(work, supports, strict=True):
-            episodes = self.processor.encode_supports(found, each.parsed.episode)
-            each.supports = list(map(Support, found, episodes))
-
-    def _answered(self, work: list[Working]) -> list[Working]:
-        if self.icl is not None and self.composes:
-            answer_by_analogy(work, self.icl, self.bootstrap, self.support_settings.draft)
-        elif self.icl is not None:
-            answer_in_context(work, self.icl, self.support_settings)
-        return work
-
-    def _record(self, work: Working) -> Record:
-        doubts = doubts_of(work, self.processor, self.bootstrap, self.config.calibration or {})
-        return as_record(work, self.processor, self.bootstrap) | doubts
+        """From checked supports. Unless it `insists`, a trusted draft stands, as in `predict`."""
+        answering = self.answering()
+        answering.composed_from(work := answering.drafted(parsed), supports, insists)
+        return list(map(answering.record, work))

@@ -8,7 +8,7 @@ An answer is always a list of `actions`. Its `text` is those joined by the data'
 import json
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -27,12 +27,13 @@ class Query(dict[str, Any]):
 
     Attributes:
         seed: With the query's content, it decides any random choice. The batch must decide none.
+        written: The user's own instruction, before any taught phrase was replaced. None if a part asks.
         memo: Where a part may keep its reading of the state, which `asking` passes on.
     """
 
-    def __init__(self, fields: Mapping[str, Any], seed: int = 0) -> None:
+    def __init__(self, fields: Mapping[str, Any], seed: int = 0, written: str | None = None) -> None:
         super().__init__(fields)
-        self.seed = seed
+        self.seed, self.written = seed, written
         self.memo: dict[Any, Any] = {}
 
     def asking(self, instruction: str) -> "Query":
@@ -88,13 +89,13 @@ class Part:
         trained_by: `module:function` that does `fit`'s work, for a part whose training code must not ship
             with a saved model. It is called with the part and the workshop.
         reads: The groups of a run's settings that its training depends on, such as "bootstrap".
-        always: False if a trusted draft has no need of this part.
+        models: Those of the bundle's `bootstrap`, `generator` and `icl` that it works with.
         priors: What it assumes beyond the paper's method. Every result lists these.
     """
 
     trained_by: ClassVar[str | None] = None
     reads: ClassVar[tuple[str, ...]] = ()
-    always: bool = True
+    models: ClassVar[tuple[str, ...]] = ()
     priors: Sequence[str] = ()
 
     def fit(self, workshop: Any) -> None:
@@ -107,7 +108,7 @@ class Part:
 
     def save(self, folder: Path) -> None:
         """Write the public attributes as JSON, and those that are PyTorch modules as safetensors."""
-        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        public = {name: value for name, value in self._own.items() if not name.startswith("_")}
         for name, module in self._modules_in(public).items():
             save_model(module, str(folder / f"{name}.safetensors"))
             del public[name]
@@ -121,7 +122,7 @@ class Part:
     def load(self, folder: Path) -> None:
         """Read what `save` wrote. `__init__` must have built any modules."""
         vars(self).update(json.loads((folder / STATE_FILE).read_bytes()))
-        for name, module in self._modules_in(vars(self)).items():
+        for name, module in self._modules_in(self._own).items():
             if not name.startswith("_"):
                 load_model(module.eval(), folder / f"{name}.safetensors")
 
@@ -130,7 +131,7 @@ class Part:
 
     def modules(self) -> list[nn.Module]:
         """Those that move with the bundle to another device."""
-        return list(self._modules_in(vars(self)).values())
+        return list(self._modules_in(self._own).values())
 
     def review(self, queries: Sequence[Query], drafts: Sequence[Draft]) -> None:
         """Add to the drafts of a user's queries what this part knows: familiarity, warnings or a refusal."""
@@ -139,13 +140,28 @@ class Part:
         """How many training rows can be read off its files. A public push then needs the user's consent."""
         return 0
 
+    @property
+    def _own(self) -> dict[str, Any]:
+        """Its attributes, but for the bundle and the other parts, which `attach` gives it again."""
+        return {
+            n: one
+            for n, one in vars(self).items()
+            if not (isinstance(one, Part) or hasattr(one, "answering"))
+        }
+
     @staticmethod
     def _modules_in(values: Mapping[str, Any]) -> dict[str, nn.Module]:
         return {name: value for name, value in values.items() if isinstance(value, nn.Module)}
 
 
 class Solver(Part, ABC):
-    """Answers a query with no supports."""
+    """Answers a query with no supports.
+
+    Attributes:
+        words: All that it can read, in lower case. None if a new word is ordinary input.
+    """
+
+    words: Collection[str] | None = None
 
     @abstractmethod
     def solve(self, queries: Sequence[Query]) -> list[Draft]:
@@ -157,6 +173,10 @@ class Solver(Part, ABC):
 
     def check(self, query: Query) -> None:
         """Raise `InputError` for a query that `solve` cannot read."""
+
+    def continued(self, query: Query, start: list[str]) -> list[str]:
+        """The answer that begins with `start`, which a taught rule rewrote. By default it ends there."""
+        return start
 
 
 class Proposer(Part, ABC):
@@ -183,10 +203,12 @@ class Composer(Part, ABC):
     Attributes:
         label: What a record's `answered_by` says when this composer's answer wins.
         draft_weight: The draft's say beside it. It is 0 for a composer that has itself judged the draft.
+        always: False if a trusted draft has no need of it.
     """
 
     label: str = "icl"
     draft_weight: float = DRAFT_WEIGHT
+    always: bool = True
 
     @abstractmethod
     def compose(
@@ -197,3 +219,9 @@ class Composer(Part, ABC):
     def room(self, query: Query, draft: Draft, supports: Sequence[Record]) -> int:
         """How many of the supports, from the first, it can read."""
         return len(supports)
+
+
+def solved_support(query: Query, answer: Draft, score: float) -> Record:
+    """A support that a solver has answered."""
+    support = {"instruction": query["instruction"], "actions": answer.actions, "score": score}
+    return support | {"confidence": round(answer.probability, 4)}

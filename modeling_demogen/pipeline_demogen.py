@@ -10,7 +10,7 @@ from .records import InputError
 TASK = "demogen"
 # The entry of config.json by which `transformers` finds this class where our package is absent.
 CUSTOM_PIPELINES = {TASK: {"impl": "pipeline_demogen.DemoGenPipeline", "pt": ["AutoModel"]}}
-_OPTIONS = ("seed", "allow_unknown_words", "strict")
+_OPTIONS = ("seed", "allow_unknown_words", "strict", "validator", "n_best")
 
 
 class DemoGenPipeline(Pipeline):

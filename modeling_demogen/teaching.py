@@ -1,24 +1,19 @@
 """From examples to rules: find the new phrase, try known words in its place, and explain what still differs.
 
 An example is one corner of an analogy: the new phrase is to its actions as known words are to their answer.
-A bundle keeps a note of how training used its words, so that it can be taught without its data.
 """
 
-import json
 import re
 import reprlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise, starmap
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .answering import ILL_FORMED, UNLIKE_TRAINING
 from .candidates import surprises
-from .hub import SavedFiles
 from .records import MAX_ACTIONS, InputError, Record, clean_instruction, fold, located
 from .rules import (
     MOST_ADDED,
@@ -41,100 +36,10 @@ from .rules import (
     take_phrases,
     without_phrase,
 )
-
-FILE = "usage.json"
-EDGE = ""  # stands for the start and the end of an instruction
-MOST_BORROWED = 2  # known words on each side that a new phrase may include
-MOST_STAND_INS = 96  # tried for one phrase
+from .usage import Usage
+from .vote import ILL_FORMED, UNLIKE_TRAINING
 
 _WORD_BREAK = re.compile(r"[\s_-]+")
-
-
-@dataclass
-class Usage:
-    """Empty for a bundle that was put together without its data.
-
-    Attributes:
-        followers: For each word, those that came right after it.
-        wrapping: For each trained phrase that wraps actions, those that it `wraps` and those it `spares`.
-    """
-
-    followers: dict[str, set[str]] = field(default_factory=dict)
-    wrapping: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-
-    @classmethod
-    def load(cls, files: SavedFiles) -> "Usage":
-        if files.find(FILE) is None:
-            return cls()
-        stored = files.read(FILE)
-        wrapping = stored["wrapping"]
-        if not all(is_symbols(sets[name]) for sets in wrapping.values() for name in ("wraps", "spares")):
-            raise InputError(f"damaged: {FILE} does not list actions")
-        return cls({word: set(after) for word, after in stored["followers"].items()}, wrapping)
-
-    def save(self, folder: Path) -> None:
-        followers = {word: sorted(after) for word, after in sorted(self.followers.items())}
-        content = json.dumps({"wrapping": self.wrapping, "followers": followers}, ensure_ascii=False)
-        (folder / FILE).write_text(content + "\n", encoding="utf-8")
-
-    @property
-    def classes(self) -> list[frozenset[str]]:
-        """Sets of actions that trained words treat alike: first the wrapped ones, then the spared."""
-        sets = (frozenset(sets[name]) for name in ("wraps", "spares") for sets in self.wrapping.values())
-        return [found for found in dict.fromkeys(sets) if found]
-
-    def optional_phrase(self, instructions: Sequence[str], core: str) -> str | None:
-        """The shortest phrase around `core` that all these instructions have and could do without.
-
-        They could if the words on either side of it were neighbours in training. So a known word that never
-        stands alone, and only opens a phrase, is taken as part of the new one.
-        """
-        before, _, after = (part.split() for part in f" {instructions[0]} ".partition(f" {core} "))
-        reaches = [
-            (left, right)
-            for left in range(min(len(before), MOST_BORROWED) + 1)
-            for right in range(min(len(after), MOST_BORROWED) + 1)
-        ]
-        for left, right in sorted(reaches, key=sum):
-            opening, ending = before[len(before) - left :], after[:right]
-            if any(map(self._stands_alone, [*opening, *ending])):
-                continue
-            phrase = " ".join([*opening, core, *ending])
-            if all(has_phrase(instruction, phrase) for instruction in instructions):
-                closing = sum(self.closes_up(instruction, phrase) for instruction in instructions)
-                if 2 * closing >= len(instructions):  # training cannot have had every pair that makes sense
-                    return phrase
-        return None
-
-    def fillers(self, instructions: Sequence[str], phrase: str) -> list[str]:
-        """Known wordings of one or two words for the place of `phrase`. The best fitting come first.
-
-        One word may fit only on one side, since training may have held out its pairing with the other.
-        """
-        fit: Counter[str] = Counter()
-        for instruction in instructions:
-            before, _, after = (part.split() for part in f" {instruction} ".partition(f" {phrase} "))
-            left, right = [EDGE, *before][-1], [*after, EDGE][0]
-            opening = self.followers.get(left, set()) - {EDGE}
-            closing = {word for word, after in self.followers.items() if right in after} - {EDGE}
-            fit.update([*opening, *closing, *opening & closing])
-            fit.update(2 * [f"{a} {b}" for a in opening for b in self.followers.get(a, set()) & closing])
-        ranked = sorted(fit, key=lambda words: (-fit[words], words))
-        return [words for words in ranked if not has_phrase(words, phrase)][:MOST_STAND_INS]
-
-    def says_nothing(self, word: str) -> bool:
-        """Whether training never had another word in its place, as with an only article."""
-        places = [after for after in self.followers.values() if word in after]
-        return bool(places) and all(len(after) == 1 for after in places)
-
-    def _stands_alone(self, word: str) -> bool:
-        """Whether training had its neighbours without it too, as with an adjective."""
-        own = self.followers.get(word, set()) - {word}
-        return any(word in after and own & after for after in self.followers.values())
-
-    def closes_up(self, instruction: str, phrase: str) -> bool:
-        before, _, after = (part.split() for part in f" {instruction} ".partition(f" {phrase} "))
-        return [*after, EDGE][0] in self.followers.get([EDGE, *before][-1], ())
 
 
 def span_of(instruction: str, words: Collection[str]) -> str:
@@ -231,10 +136,10 @@ def learn_rules(
         raise InputError("there are no examples")
     with located("the phrase to teach"):
         phrase = None if phrase is None else clean_instruction(phrase)
-    rules, lessons, processor = bundle.rules, [], bundle.processor
-    known = {*processor.symbols, *(action for rule in rules for action in added_actions(rule))}
+    rules, lessons = bundle.rules, []
+    known = {*bundle.symbols, *(action for rule in rules for action in added_actions(rule))}
     examples = [example if example.as_written else _respelt(example, known) for example in examples]
-    for core, optional, group in by_phrase(examples, set(processor.words), rules, bundle.usage, phrase):
+    for core, optional, group in by_phrase(examples, set(bundle.words), rules, bundle.usage, phrase):
         rules = [rule for rule in rules if rule.phrase not in (core, optional)]
         lessons.append(learn(bundle.with_rules(rules), core, optional, group))
         rules += [lessons[-1].rule, *lessons[-1].spares]
@@ -342,7 +247,7 @@ def learn(bundle: Any, core: str, optional: str, examples: Sequence[Example]) ->
     instructions = _in_trained_words(examples, core, bundle.rules)
     pairs = _without(bundle, optional, examples)
     fits = explain(pairs)
-    wrapping = [lesson_from(optional, fits, pairs, usage, bundle.processor.symbols)] if fits else []
+    wrapping = [lesson_from(optional, fits, pairs, usage, bundle.symbols)] if fits else []
     rewriting = wrapping or [Lesson(weave, len(pairs)) for weave in find_weaves(optional, pairs)]
 
     # Only the models read a stand-in, and they know nothing of what was taught.
@@ -371,9 +276,8 @@ def learn(bundle: Any, core: str, optional: str, examples: Sequence[Example]) ->
         rule for rule in alike if isinstance(rule, Swap) and added_actions(rule) == added_actions(taken)
     ]
     # With no state, nothing tells apart two words that each give one action.
-    rivals = [
-        rule for rule in alike if bundle.config.bootstrap_config["attribute_kinds"] or rule not in spares
-    ]
+    has_state = any(one.record.get(name) for one in examples for name in ("state", "image"))
+    rivals = [rule for rule in alike if has_state or rule not in spares]
     rivals += [lesson.rule for lesson in rewriting if isinstance(taken, Synonym)]
     return Lesson(taken, len(examples), tuple(map(Rival, rivals)), spares=tuple(spares))
 
@@ -388,9 +292,8 @@ def _answers(bundle: Any, queries: Sequence[tuple[Example, str]]) -> list[Record
     for example, instruction in queries:
         with located(example.place):
             parsed.append(bundle.parse(example.record | {"instruction": instruction}))
-    if bundle.needs_given_supports:
-        return bundle.draft_parsed(parsed)
-    return bundle.predict_parsed(parsed, list_supports=False)
+    answering = bundle.answering()
+    return [answering.record(each, refuses=False) for each in answering.worked_out(answering.drafted(parsed))]
 
 
 def _without(bundle: Any, phrase: str, examples: Sequence[Example]) -> list[Pair]:
@@ -408,7 +311,8 @@ def _standing_in(
     bundle: Any, phrase: str, examples: Sequence[Example], wordings: Sequence[str], without: Sequence[Pair]
 ) -> list[BaseRule]:
     """The synonyms and swaps that explain all the examples, simplest and then likeliest first."""
-    naming = bundle.grounding.naming_words if bundle.grounding else set()
+    groundings = (getattr(owner, "grounding", None) for owner in (bundle, *bundle.parts.values()))
+    naming = {word for grounding in groundings if grounding for word in grounding.naming_words}
     tried: dict[str, list[Pair]] = {words: [] for words in wordings}
     own: dict[str, set[str]] = defaultdict(set)  # actions of a wording's answer that another's lacks
     rules: dict[str, list[BaseRule]] = {}
@@ -454,7 +358,12 @@ def _surprises(bundle: Any, phrase: str, examples: Sequence[Example], wordings: 
         return [0.0] * len(wordings)
     episodes = [
         [
-            bundle.parse(one.record | {"instruction": without_phrase(one.instruction, phrase, words)}).episode
+            bundle.processor.encode_query(
+                bundle.parse(
+                    one.record | {"instruction": without_phrase(one.instruction, phrase, words)}
+                ).query,
+                any_grid=True,
+            )
             for words in wordings
         ]
         for one in examples

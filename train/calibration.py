@@ -1,44 +1,102 @@
-"""Fit `confidence` to how often a bundle's answers on `dev` are right (Platt scaling)."""
+"""What a bundle learns of its own answers on held-out rows: each composer's say, and how sure to be."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 
 from demogen.datasets_scripts.storage import StoredDataset
 from modeling_demogen import DemoGenModel, InputError
+from modeling_demogen.answering import Answering, Working
+from modeling_demogen.answers import same_text
+from modeling_demogen.form import Form
 from modeling_demogen.modeling_bundle import QUERY_FIELDS
+from modeling_demogen.records import Record
+from modeling_demogen.vote import UNLIKE_TRAINING, log_odds, source_of
 
 EXAMPLES = 256
 COMPOSED = 128  # of them, which are also answered as if they were unfamiliar
+SCALES = (0.5, 2.0, 0.25, 4.0, 0.0)  # tried for a composer's votes, the nearest to 1 first
+LEAST_GAIN = 2  # rows. One more right answer may well be chance
+ODD_SHARE = 0.02  # of dev, above which an odd wording is too common to warn of
 LEAST_SLOPE = 0.1  # so that more evidence never means less confidence
 NEWTON_STEPS = 50
 
+Trials = Sequence[tuple[Working, list[str]]]  # each with its gold answer
 
-def calibrate(bundle: DemoGenModel, data: StoredDataset) -> dict[str, list[float]]:
-    """The config's `calibration`."""
+
+def learn_form(data: StoredDataset) -> Form:
+    texts = set()
+    for table in data.tables("train", ["actions"]):
+        texts.update(pc.binary_join(table["actions"], data.separator).unique().to_pylist())
+    return Form.learn(texts)
+
+
+def calibrate(bundle: DemoGenModel, data: StoredDataset, hard: Sequence[Record] = ()) -> None:
+    """Set the config's `scales`, `checks_wording` and `calibration` (Platt scaling).
+
+    `hard` are rows of `train` that the parts have not yet seen.
+    """
     columns = [name for name in (*QUERY_FIELDS, "actions") if name in data.schema.names]
+    answering, config = bundle.answering(), bundle.config
+    dev = _drafted(bundle, list(data.rows("dev", EXAMPLES, config.seed, columns)))
+    trials = [*dev, *_drafted(bundle, hard)]
+    odd = sum(UNLIKE_TRAINING in each.draft.warnings for each, _ in dev)
+    config.checks_wording = odd <= max(1, ODD_SHARE * len(dev))
+    answering.worked_out([each for each, _ in trials])
+    config.scales = _best_scales(answering, trials)
+    if not hard and not all(composer.always for composer in answering.composers.values()):
+        # The drafts get no vote: those of queries that are really unfamiliar are far worse.
+        pretended = [
+            (Working(each.parsed, replace(each.draft, familiar=False, probability=0.0)), gold)
+            for each, gold in dev[:: 1 + len(dev) // (COMPOSED + 1)]  # evenly, since a file may be sorted
+        ]
+        answering.worked_out([each for each, _ in pretended])
+        trials += [(each, gold) for each, gold in pretended if answering.verdict(each).was_held]
+    by_source = defaultdict(list)
+    for each, gold in trials:
+        verdict = answering.verdict(each)
+        by_source[source_of(verdict)].append(
+            (log_odds(verdict, each.draft), _is_right(answering, each, gold))
+        )
+    config.calibration = {
+        name: fit_line(*zip(*found, strict=True)) for name, found in sorted(by_source.items())
+    }
+
+
+def _drafted(bundle: DemoGenModel, rows: Sequence[Record]) -> Trials:
     parsed, gold = [], []
-    for row in data.rows("dev", EXAMPLES, bundle.config.seed, columns):
+    for row in rows:
         with suppress(InputError):  # dev may have a word that train lacks
             parsed.append(bundle.parse(row))
             gold.append(row["actions"])
-    work = bundle.drafted(parsed)
-    trials = list(zip(work if bundle.needs_given_supports else bundle.worked_out(work), gold, strict=True))
-    if bundle.composes and not bundle.needs_given_supports:
-        some = slice(None, None, 1 + len(parsed) // (COMPOSED + 1))  # evenly, since a file may be sorted
-        # The drafts get no vote: those of queries that are really unfamiliar are far worse.
-        pretended = [replace(each, is_familiar=False, chance=0.0) for each in bundle.drafted(parsed[some])]
-        composed = zip(bundle.worked_out(pretended), gold[some], strict=True)
-        trials += [(each, wanted) for each, wanted in composed if each.analogy is not None]
-    by_source = defaultdict(list)
-    for each, wanted in trials:
-        by_source[each.source].append(
-            (each.log_odds, each.actions(bundle.processor, bundle.bootstrap) == wanted)
+    return list(zip(bundle.answering().drafted(parsed), gold, strict=True))
+
+
+def _is_right(
+    answering: Answering, work: Working, gold: list[str], scales: Mapping[str, float] | None = None
+) -> bool:
+    answer = answering.edited(work, answering.verdict(work, scales).ranking[0])
+    return same_text(answering.text(answer), answering.text(gold))
+
+
+def _best_scales(answering: Answering, trials: Trials) -> dict[str, float]:
+    """A composer that has itself judged the draft is left as it is."""
+
+    def score(scales: Mapping[str, float]) -> int:
+        return sum(
+            _is_right(answering, each, gold, scales) for each, gold in trials if any(each.votes.values())
         )
-    return {source: fit_line(*zip(*found, strict=True)) for source, found in sorted(by_source.items())}
+
+    scales: dict[str, float] = {}
+    for name in (name for name, composer in answering.composers.items() if composer.draft_weight):
+        best = max(({**scales, name: scale} for scale in SCALES), key=score)
+        if score(best) >= score(scales) + LEAST_GAIN:
+            scales = best
+    return scales
 
 
 def fit_line(scores: Sequence[float], is_right: Sequence[bool]) -> list[float]:

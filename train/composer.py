@@ -16,14 +16,15 @@ from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.made_up import made_up_squares
 from demogen.train.settings import InContextTraining
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InContextConfig, InContextModel
-from modeling_demogen.analogy import COMPOSER, DRAFT, REWRITES, Ballot, as_text, cast_ballots
+from modeling_demogen.analogy import COMPOSER, DRAFT, REWRITES, Ballot
+from modeling_demogen.compose_squares import cast_ballots
+from modeling_demogen.edits import Square
 from modeling_demogen.episodes import FIRST_ID, NO_TOKENS, Episode, to_run_tokens
-from modeling_demogen.squares import Square, find_squares
+from modeling_demogen.parts import DRAFT_WEIGHT
+from modeling_demogen.squares import find_squares
 
 # Any corner can be the question. Each row gives it, its two near corners and its far one.
 TURNS = ((0, 1, 2, 3), (1, 0, 3, 2), (2, 3, 0, 1), (3, 2, 1, 0))
-# Dev cannot show how good an unfamiliar draft is. This outvotes a few unsure squares, and no sure one.
-DRAFT_WEIGHT = 1.5
 WEIGHED_QUERIES = 128
 COPIES_KEPT = 0.25  # of the episodes whose answer is a corner's, which are soon learned
 
@@ -81,8 +82,10 @@ def train_composer(
     voters = [COMPOSER, *(REWRITES if settings.rewrites else ())]
     chosen = [i for i, found in enumerate(dev_squares) if found]
     chosen = chosen[:: 1 + len(chosen) // (WEIGHED_QUERIES + 1)]
-    ballots = cast_ballots(model, [dev[i] for i in chosen], [dev_squares[i] for i in chosen], voters)
-    answers = [as_text(dev[i].target, config.max_run) for i in chosen]
+    solved = [[{"actions": processor.decode_actions(one.target)} for one in dev[i].supports] for i in chosen]
+    ballots = cast_ballots(model, processor, solved, [dev_squares[i] for i in chosen], voters)
+    answers = [processor.decode_actions(dev[i].target) for i in chosen]
+    # Dev cannot show how good an unfamiliar draft is, so its weight is fixed.
     model.config.vote_weights = weigh_voters(voters, ballots, answers) | {DRAFT: DRAFT_WEIGHT}
     return model, curve
 
@@ -110,7 +113,7 @@ def _is_copy(episode: Episode) -> bool:
 
 
 def weigh_voters(
-    voters: Sequence[str], ballots: Sequence[Sequence[Ballot]], answers: Sequence[str]
+    voters: Sequence[str], ballots: Sequence[Sequence[Ballot]], answers: Sequence[list[str]]
 ) -> dict[str, float]:
     """A voter's weight is the surprise, in nats, of one of its ballots being wrong."""
     cast, wrong = dict.fromkeys(voters, 0.0), dict.fromkeys(voters, 0.0)

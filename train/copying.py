@@ -17,7 +17,7 @@ from demogen.train.batches import BatchOrder
 from demogen.train.loop import DEV_EXAMPLES, Curve, Objective, train
 from demogen.train.settings import BootstrapTraining
 from demogen.train.trial import is_solved
-from demogen.train.workshop import Workshop
+from demogen.train.workshop import FEW_ROWS, Workshop
 from modeling_demogen.form import Form
 from modeling_demogen.modeling_copying import CopyingConfig, CopyingModel
 from modeling_demogen.pieces import Pieces
@@ -35,7 +35,6 @@ from modeling_demogen.symbols import Symbols
 
 RELIABLE = 0.99  # a teacher's exact match, from which the solver is only its stand-in
 STAND_IN_STEPS = 150  # and one more for each word
-FEW_ROWS = 2000  # below which three networks vote, and `finish` takes in `dev`
 MANY_ROWS, MANY_WORDS = 10_000, 500  # from which a wider network pays
 TAUGHT_SHARE = 0.3  # of the examples, from each teacher
 MOST_TAUGHT = 4000
@@ -131,7 +130,7 @@ def fit(solver: CopyingSolver, workshop: Workshop) -> None:
 def finish(solver: CopyingSolver, workshop: Workshop) -> None:
     """Go on briefly, with the rows that were held out repeated until they are as well known as the others."""
     settings: BootstrapTraining = workshop.settings.bootstrap
-    new = [*workshop.trial.hard, *(workshop.dev if len(workshop.train) < FEW_ROWS else [])]
+    new = [*workshop.trial.hard, *workshop.spare]
     if not new:
         return
     lessons = _Lessons(solver, workshop)

@@ -33,7 +33,9 @@ def learn_familiarity(data: StoredDataset, processor: DemoGenProcessor, groundin
         texts.update(table["instruction"].to_pylist())
     dev = Counter(row["instruction"] for row in data.rows("dev", DEV_INSTRUCTIONS, columns=["instruction"]))
     familiarity = count_instructions(
-        _encoded(texts, processor), _encoded(dev, processor), _kinds(grounding, processor)
+        _encoded(texts, processor),
+        _encoded(dev, processor),
+        word_kinds(grounding, enumerate(processor.words, FIRST_ID)),
     )
     if processor.model_sizes()["attribute_kinds"]:
         return familiarity
@@ -86,10 +88,10 @@ def _encoded(texts: Mapping[str, int], processor: DemoGenProcessor) -> Counter[W
     return found
 
 
-def _kinds(grounding: Grounding, processor: DemoGenProcessor) -> dict[int, str]:
+def word_kinds(grounding: Grounding, words: Iterable[tuple[int, str]]) -> dict[int, str]:
     kinds = dict.fromkeys(grounding.referring_words, "")
     kinds |= {word: name for word, (name, _) in (grounding.names | grounding.comparisons).items()}
-    return {number: kinds[word] for number, word in enumerate(processor.words, FIRST_ID) if word in kinds}
+    return {number: kinds[word] for number, word in words if word in kinds}
 
 
 def _quantile(values: Mapping[Words, float], counts: Mapping[Words, int], share: float) -> float:

@@ -5,16 +5,17 @@ Only instructions and states are read, and the reader's picks where the bootstra
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 import numpy as np
 
 from modeling_demogen import BootstrapModel, DemoGenProcessor
 from modeling_demogen.episodes import FIRST_ID, Episode
 from modeling_demogen.grounding import ENDS, Grounding, Pick, Scene, at_end, read_scenes, reader_picks
-from modeling_demogen.records import POSITION, Value
+from modeling_demogen.records import POSITION, Entity, Value
 
 COUNTED = 16_384  # examples
+MOST_VALUES = 2048  # that a word may name; continuous values would have no end
 READ = 2048  # of them, by the reader
 SLIPS = 0.003  # the share of examples that may break a rule that "practically all" obey
 NAMING_SLIPS = 0.005
@@ -36,36 +37,47 @@ def learn_grounding(
     bootstrap: BootstrapModel,
 ) -> Grounding:
     """`examples` and `dev` need no actions. `dev` only removes rules and narrows the tie."""
-    config, sample = bootstrap.config, _sample(examples)
-    scenes = read_scenes(sample, processor)
-    grounding = learn_words(scenes, processor, _marks_agent(processor) or config.motions is not None)
+    config, sample = bootstrap.config, [examples[i] for i in shuffled_numbers(len(examples))]
+    has_agent = (
+        bool((processor.picture_schema or processor.state_schema)["agent"]) or config.motions is not None
+    )
+    scenes, dev_scenes = read_scenes(sample, processor), read_scenes(dev, processor)
+    picks = reader_picks(sample[:READ], bootstrap), reader_picks(dev, bootstrap)
+    grounding = ground_scenes(scenes, dev_scenes, has_agent, *picks)
     grounding.referring_words = [processor.words[i - FIRST_ID] for i in config.referring_words or ()]
-    _learn_needs(grounding, [*examples, *dev], processor)
+    return grounding
 
-    picks, dev_picks = reader_picks(sample[:READ], bootstrap), reader_picks(dev, bootstrap)
+
+def ground_scenes(
+    scenes: Sequence[Scene],
+    dev: Sequence[Scene],
+    has_agent: bool = False,
+    picks: Sequence[Pick | None] = (),
+    dev_picks: Sequence[Pick | None] = (),
+) -> Grounding:
+    """The picks are the reader's, for the first of `scenes` and of `dev`."""
+    grounding = learn_words(scenes, has_agent)
+    _learn_needs(grounding, [*scenes, *dev])
     # A referent found by the words stands in for the reader's, in the examples that it did not read.
-    for rule, trials in _try_rules(grounding, scenes, picks + [None] * (len(scenes) - len(picks))).items():
+    for rule, trials in _try_rules(grounding, scenes, picks).items():
         if (words := _suspending_words([trial for _, trial in trials])) is not None:
             grounding.rules[rule] = words
-    _calibrate(grounding, read_scenes(dev, processor), dev_picks)
+    _calibrate(grounding, dev, dev_picks)
     ties = [_tie(found) for found in (picks, dev_picks) if any(found)]
     grounding.tie = min(ties, default=0.0)
     return grounding
 
 
-def _sample(examples: Sequence[Episode]) -> list[Episode]:
-    """In random order, since a data set may be sorted by instruction."""
-    return [examples[i] for i in np.random.default_rng(0).permutation(len(examples))[:COUNTED]]
+def shuffled_numbers(count: int) -> list[int]:
+    """Of the examples to count, in random order, since a data set may be sorted by instruction."""
+    return np.random.default_rng(0).permutation(count)[:COUNTED].tolist()
 
 
-def _marks_agent(processor: DemoGenProcessor) -> bool:
-    return bool((processor.picture_schema or processor.state_schema)["agent"])
-
-
-def learn_words(scenes: Sequence[Scene], processor: DemoGenProcessor, has_agent: bool) -> Grounding:
+def learn_words(scenes: Sequence[Scene], has_agent: bool) -> Grounding:
     grounding = Grounding(names=_find_names(scenes, has_agent), has_agent=has_agent)
     grounding.joins = _find_joins(grounding, scenes)
-    numbers = [each["name"] for each in processor.state_schema["attributes"] if each["kind"] == "number"]
+    kinds = {(name, type(value)) for scene in scenes for one in scene.entities for name, value in one.items()}
+    numbers = sorted({name for name, _ in kinds if (name, str) not in kinds} - set(POSITION))
     grounding.comparisons = _find_comparisons(grounding, scenes, numbers)
     return grounding
 
@@ -77,9 +89,11 @@ def _find_names(scenes: Sequence[Scene], has_agent: bool) -> dict[str, tuple[str
     """
     columns: dict[tuple[str, Value], int] = {}
     held, uses = [], defaultdict(list)
+    counts = Counter(pair for scene in scenes for one in scene.entities[has_agent:] for pair in one.items())
+    common = {pair for pair, _ in counts.most_common(MOST_VALUES) if pair[0] not in POSITION}
     for row, scene in enumerate(scenes):
         pairs = dict.fromkeys(pair for entity in scene.entities[has_agent:] for pair in entity.items())
-        held.append([columns.setdefault(pair, len(columns)) for pair in pairs if pair[0] not in POSITION])
+        held.append([columns.setdefault(pair, len(columns)) for pair in pairs if pair in common])
         for word in set(scene.words):
             uses[word].append(row)
     if not columns:
@@ -155,25 +169,26 @@ def _beside_names(grounding: Grounding, words: list[str]) -> Iterator[tuple[str,
                     yield word, phrases[0].values
 
 
-def _learn_needs(grounding: Grounding, examples: Sequence[Episode], processor: DemoGenProcessor) -> None:
-    """What no state was without. This looks at every example, since one exception is enough."""
-    grounding.fewest_entities = min(len(example.entities) for example in examples)
-    attributes, first = processor.state_schema["attributes"], int(grounding.has_agent)
-    if not attributes:
-        return
+def _learn_needs(grounding: Grounding, scenes: Sequence[Scene]) -> None:
+    """What no state was without."""
 
-    def always(rows: np.ndarray) -> list[str]:
-        had = np.asarray(rows.all(0)) & (len(rows) >= FEWEST)
-        return [each["name"] for each, has in zip(attributes, had, strict=True) if has]
+    def always(entities: Sequence[Entity]) -> list[str]:
+        shapes = {frozenset(entity) for entity in entities}
+        return sorted(frozenset.intersection(*shapes)) if len(entities) >= FEWEST else []
 
-    others = np.concatenate([example.entities[first:] for example in examples])
-    grounding.agent_needs = always(np.concatenate([example.entities[:first] for example in examples]))
+    first = int(grounding.has_agent)
+    others = [entity for scene in scenes for entity in scene.entities[first:]]
+    grounding.fewest_entities = min(len(scene.entities) for scene in scenes)
+    grounding.agent_needs = always([entity for scene in scenes for entity in scene.entities[:first]])
     grounding.entity_needs = always(others)
-    for column, kind in enumerate(attributes):
-        if kind["kind"] == "named" and kind["name"] in grounding.entity_needs:
-            for index, value in enumerate(kind["values"], 1):
-                more = set(always(others[others[:, column] == index])) - set(grounding.entity_needs)
-                grounding.kind_needs += [(kind["name"], value, name) for name in sorted(more)]
+    kinds = defaultdict(list)
+    for name in grounding.entity_needs:
+        for entity in others:
+            if isinstance(entity[name], str):
+                kinds[name, entity[name]].append(entity)
+    for (kind, value), entities in sorted(kinds.items()):
+        more = [name for name in always(entities) if name not in grounding.entity_needs]
+        grounding.kind_needs += [(kind, value, name) for name in more]
 
 
 def _try_rules(
@@ -181,7 +196,7 @@ def _try_rules(
 ) -> dict[str, list[tuple[int, Trial]]]:
     """For each rule, the examples to which it applies, by number."""
     trials = defaultdict(list)
-    for number, (scene, pick) in enumerate(zip(scenes, picks, strict=True)):
+    for number, (scene, pick) in enumerate(zip_longest(scenes, picks)):
         words = frozenset(scene.words)
         for rule, warnings in grounding.test_rules(scene, pick).tested.items():
             trials[rule].append((number, (words, bool(warnings))))

@@ -28,8 +28,14 @@ from demogen.train.packed import PackedBatch, looked_up
 from demogen.train.script import launch
 from demogen.train.settings import InContextTraining
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InContextConfig, InContextModel, InputError
+from modeling_demogen.compose_in_context import (
+    compose,
+    context_length,
+    draft_doubts,
+    fit_context,
+    without_vetoed_draft,
+)
 from modeling_demogen.episodes import FIRST_ID, Episode
-from modeling_demogen.supports import compose, context_length, draft_doubts, fit_context, without_vetoed_draft
 
 TARGET_TOKEN_COST = 8  # in support tokens, roughly, since each target token attends to all of them
 VETO_LIMITS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0)

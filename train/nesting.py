@@ -58,7 +58,7 @@ def refine_reader(
     random = np.random.default_rng(stage.seed)
     shuffled = [examples[i] for i in random.permutation(len(examples)) if len(examples[i].entities) > 1]
     sample = shuffled[:COUNTED]
-    grounding = learn_words(read_scenes(sample, processor), processor, has_agent=True)
+    grounding = learn_words(read_scenes(sample, processor), has_agent=True)
     if _count_relations(
         model, _cuts(sample, grounding, processor), grounding, processor
     ) <= LEAST_SHARE * len(sample):

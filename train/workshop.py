@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from demogen.datasets_scripts.storage import StoredDataset
+from demogen.datasets_scripts.storage.dataset import FOUND
 from demogen.train.held_out import hard_rows
 from demogen.train.loop import Curve, Stage
 from demogen.train.settings import Runtime
@@ -14,6 +15,7 @@ from modeling_demogen.parts import Proposer
 from modeling_demogen.records import Record
 
 TRAINING_SPLITS = ("train", "dev")
+FEW_ROWS = 2000
 _COLUMNS = ("instruction", "state", "image", "actions")
 
 
@@ -38,8 +40,10 @@ class Workshop:
         data: For what is too large to read as the lists `train` and `dev`.
         settings: All of the run's.
         folder: The part's own, for checkpoints. A rerun of an interrupted run finds them there.
-        run: Its `solver`, and any `part(name)`, are trained when they are first asked for.
+        run: Its `solver`, and any `part(name)`, are trained when they are first asked for. Its
+            `proposed(rows)` gives rows' queries, drafts and supports.
         teachers: Gives the recipe's proposers that can `sample` pairs for the solver, trained.
+        start: The same part of the bundle that the run goes on from, if there is one.
         curve: Where a part leaves its learning curve, for the results.
     """
 
@@ -50,6 +54,7 @@ class Workshop:
     runtime: Runtime = field(default_factory=Runtime)
     run: Any = None
     teachers: Callable[[], Sequence[Proposer]] = list
+    start: Any = None
     curve: Curve = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -71,6 +76,12 @@ class Workshop:
             [row for number, row in enumerate(self.train) if number not in hard],
             [self.train[number] for number in sorted(hard)],
         )
+
+    @property
+    def spare(self) -> list[Record]:
+        """`dev`, for `finish` to train on, where the import took it from a small `train`. A user's stays."""
+        is_ours = self.data.about.get(FOUND, {}).get("dev_from_train")
+        return self.dev if is_ours and self.data.sizes["train"] < FEW_ROWS else []
 
     def stage(self, name: str) -> Stage:
         """For `demogen.train.loop.train`. Each name has its own checkpoint."""

@@ -97,6 +97,7 @@ def import_dataset(
             with located(str(given)):
                 moved = split_off_dev(folder, seed)
             splits += ["dev"] * bool(moved)
+            found = {FOUND: found.get(FOUND, {}) | {"dev_from_train": moved}}
             notes.append(
                 f"there is no dev split, so {moved:,} example{'s' * (moved != 1)} of train became one"
                 if moved

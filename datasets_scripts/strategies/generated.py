@@ -1,32 +1,40 @@
-"""Supports that the generator writes and the bootstrap solves (section 3.2)."""
+"""A proposer as a strategy, so that a support set can be written with it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 
 from demogen.datasets_scripts.strategies.registry import Strategy, register_strategy
+from modeling_demogen.parts import Query
+from modeling_demogen.propose_generated import GeneratedProposer, UnfilteredProposer
 from modeling_demogen.records import Record
-from modeling_demogen.supports import generate_supports
+from modeling_demogen.solver_bootstrap import BootstrapSolver
 
 
 @register_strategy("demogen")
 class Generated(Strategy):
-    """DemoGen."""
+    """DemoGen: supports that the generator writes and the bootstrap solves (section 3.2)."""
 
     needs_generator = needs_bootstrap = True
-    drawn_as = "demogen"  # not `name`, which a subclass changes by registering
+    proposer = GeneratedProposer
 
     def __call__(self, queries: Sequence[Record], count: int) -> list[list[Record]]:
-        given = self.resources
-        assert given.generator is not None and given.bootstrap is not None
-        episodes = [given.processor.encode_query(query) for query in queries]
-        settings = replace(given.settings, count=count)
-        return generate_supports(
-            given.generator, given.bootstrap, given.processor, episodes, settings, given.seed, self.drawn_as
-        )
+        given, proposer, solver = self.resources, self.proposer(), BootstrapSolver()
+        for part in (proposer, solver):
+            part.attach(SimpleNamespace(**vars(given), support_settings=replace(given.settings, count=count)))
+        return proposer.propose([Query(query, given.seed) for query in queries], [], solver)
 
 
 @register_strategy("demogen-unfiltered")
 class Unfiltered(Generated):
     """DG-NF: the distinct candidates in the order drawn."""
 
-    drawn_as = "demogen-unfiltered"
+    proposer = UnfilteredProposer
+
+
+class Proposed(Strategy):
+    """Any other proposer, which only a run can fit. `find_strategy` gives it the proposer's name."""
+
+    def __call__(self, queries: Sequence[Record], count: int) -> list[list[Record]]:
+        assert self.resources.propose is not None
+        return [[{"score": 0.0} | one for one in found[:count]] for found in self.resources.propose(queries)]

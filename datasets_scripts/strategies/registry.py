@@ -15,6 +15,8 @@ from demogen.datasets_scripts.storage import StoredDataset
 from modeling_demogen import BootstrapModel, DemoGenProcessor, GeneratorModel, InputError, SupportSettings
 from modeling_demogen.configuration_demogen import RetrievalSettings
 from modeling_demogen.records import Record, clean_instruction, list_entities, located
+from modeling_demogen.registry import BUILT_IN, find_part, import_class, is_a
+from modeling_demogen.registry import ENTRY_POINTS as PART_ENTRY_POINTS
 from modeling_demogen.retrieval import Retriever
 from modeling_demogen.schema import StateSchema
 
@@ -29,6 +31,7 @@ class Resources:
     """What a strategy may draw on. In `folder` it may keep work, such as an index, for later calls.
 
     `retriever` is a bundle's own, which a retrieval strategy then uses instead of indexing `data`.
+    `propose` stands for a run's own proposer.
     """
 
     data: StoredDataset
@@ -40,6 +43,13 @@ class Resources:
     retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)
     folder: Path | None = None
     retriever: Retriever | None = None
+    propose: Callable[[Sequence[Record]], list[list[Record]]] | None = None
+
+    @classmethod
+    def of(cls, bundle: Any, data: StoredDataset) -> "Resources":
+        """A bundle's models and settings, with a data set to draw on."""
+        models = bundle.processor, bundle.generator, bundle.bootstrap
+        return cls(data, *models, bundle.support_settings, bundle.config.seed, retriever=bundle.retriever)
 
 
 class Strategy(ABC):
@@ -117,9 +127,17 @@ def find_strategy(name: str) -> type[Strategy]:
             except (ImportError, AttributeError) as error:
                 raise InputError(f"cannot load the strategy {name} from {point.value}: {error}") from None
             register_strategy(name)(loaded)
-    if name not in _registered:
+    if name in _registered:
+        return _registered[name]
+    if ":" not in name and name not in BUILT_IN and not entry_points(group=PART_ENTRY_POINTS, name=name):
         raise InputError(f"there is no strategy called {name!r}; choose from {', '.join(strategy_names())}")
-    return _registered[name]
+    found = import_class(name, "strategy") if ":" in name else None
+    if is_a(found, "strategy"):
+        return register_strategy(name)(found)
+    # Unless a proposer says otherwise, its supports may come with states of their own.
+    other_states = getattr(find_part(name, "proposer"), "other_states", True)
+    proposed = importlib.import_module(f"{__package__}.generated").Proposed
+    return type("Proposed", (proposed,), {"name": name, "other_states": other_states})
 
 
 def _import_built_in() -> None:
@@ -189,7 +207,7 @@ def _usable(strategy: Strategy, schema: StateSchema, row: Record, supports: Sequ
 
 def _checked(support: Any, processor: DemoGenProcessor) -> Record:
     """A support's instruction, actions and score, if the models can read them."""
-    if not isinstance(support, Mapping) or support.keys() - {"state"} != _SUPPORT_KEYS:
+    if not isinstance(support, Mapping) or support.keys() - {"state", "confidence"} != _SUPPORT_KEYS:
         raise InputError(
             f"a support has an instruction, actions, a score and at most a state, not {reprlib.repr(support)}"
         )

@@ -10,9 +10,9 @@ from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import in_turn, say
 from demogen.datasets_scripts.strategies.examples import read_examples
 from demogen.datasets_scripts.strategies.registry import Resources, Strategy, register_strategy
+from modeling_demogen.decoding import solve
 from modeling_demogen.records import Record
 from modeling_demogen.retrieval import FORMAT_VERSION, Method, Retriever
-from modeling_demogen.supports import solve
 
 
 class Retrieved(Strategy):

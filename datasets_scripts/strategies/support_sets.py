@@ -26,7 +26,7 @@ from demogen.datasets_scripts.strategies.generated import Generated, Unfiltered
 from demogen.datasets_scripts.strategies.registry import Resources, Strategy, find_strategy, find_supports
 from demogen.datasets_scripts.strategies.retrieved import Retrieved
 from modeling_demogen import InputError, SupportSettings
-from modeling_demogen.supports import solve
+from modeling_demogen.decoding import solve
 
 QUERIES_IN_SHARD = 1024
 _ADDED_COLUMNS = ("supports", "draft")

@@ -72,6 +72,10 @@ def load_solvers(source: str) -> tuple[DemoGenProcessor, GeneratorModel | None, 
     run, device = Path(source), processes().device
     if not (run / "bootstrap").is_dir() and not (run / "generator").is_dir():
         bundle = load_bundle(source)
+        if bundle.bootstrap is None:
+            raise InputError(
+                f"{source}: a strategy needs a bundle with a bootstrap; `demogen prompt` takes any"
+            )
         return bundle.processor, bundle.generator, bundle.bootstrap
     for stage in ("generator", "bootstrap"):
         if not (run / stage / FINISHED).is_file():

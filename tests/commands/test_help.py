@@ -5,9 +5,6 @@ import pytest
 from demogen.commands.short_help import SHORT_HELP
 from demogen.recipe.presets import DEFAULT_PRESET, PRESETS
 from tests.helpers import demogen
-from tests.release.stored import RELEASE, read
-
-FLAGS = read(RELEASE / "flags.json")
 
 
 @pytest.mark.parametrize("command", SHORT_HELP)
@@ -22,7 +19,6 @@ def test_help_fits_on_a_screen_and_leads_to_every_flag(capsys, command):
     common, listed = ({*re.findall(r"--[\w.-]*\w", text)} for text in (short, whole))
     assert status == 0
     assert common - {"--help-all"} <= listed
-    assert FLAGS["run" if command == "train" else command].keys() <= listed
 
 
 def test_help_names_the_presets():

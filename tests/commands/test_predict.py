@@ -53,10 +53,17 @@ def test_one_line_for_each_query_in_order(capsys, tmp_path, small_gscan):
         ('{"instruction": "pull', "JSON"),
     ],
 )
-def test_a_bad_row_is_named_and_loses_no_earlier_answer(capsys, tmp_path, bad, named):
+def test_a_bad_row_is_named_and_loses_no_answer(capsys, tmp_path, bad, named):
     (tmp_path / "q.jsonl").write_text(lines([GOOD, GOOD]) + bad + "\n" + lines([GOOD]))
     status, printed, message = demogen(capsys, "predict", TRAINED_BUNDLE, "--input", tmp_path / "q.jsonl")
-    assert (status, len(printed.splitlines()), message.count("\n")) == (1, 2, 1)
+    assert (status, len(printed.splitlines()), message.count("\n")) == (1, 4, 1)
+    assert [json.loads(line)["actions"] is None for line in printed.splitlines()] == [
+        False,
+        False,
+        True,
+        False,
+    ]
+    assert "1 of 4 queries were refused" in message
     assert "q.jsonl, row 3" in message
     assert named in message
 

@@ -30,10 +30,15 @@ OTHER_VALUES = {
 }
 
 
-def warnings(capsys, line):
-    capsys.readouterr()
-    parse_runs(["--preset", "tiny", *line.split()], "run", None)
-    return capsys.readouterr().err.splitlines()
+@pytest.fixture
+def warnings(capsys, small_gscan):
+    def warnings(line):
+        capsys.readouterr()
+        options = ["--preset", "tiny", "--recipe", "veto", "--data", str(small_gscan.folder)]
+        parse_runs([*options, *line.split()], "run", None)
+        return [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
+
+    return warnings
 
 
 @pytest.mark.parametrize(("stage", "kind", "architecture"), MODELS)
@@ -50,7 +55,12 @@ def test_a_models_setting_is_called_ignored_exactly_where_it_changes_nothing(
         torch.manual_seed(0)
         return model(**batch).loss.item()
 
-    ignored = ignored_settings(changed(Settings(), {f"{stage}.model.architecture": architecture}))
+    ignored = ignored_settings(
+        changed(
+            Settings(proposer=("demogen",), composer=("in-context",)),
+            {f"{stage}.model.architecture": architecture},
+        )
+    )
     before = loss()
     for name in {field.name for field in fields(kind)} - UNSEEN:
         value = usual.get(name, getattr(kind, name))
@@ -61,45 +71,43 @@ def test_a_models_setting_is_called_ignored_exactly_where_it_changes_nothing(
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("--bootstrap.model.no-lexicon --system veto", "the bootstrap architecture reader"),
+        ("--bootstrap.model.no-lexicon", "the bootstrap architecture reader"),
         ("--bootstrap.model.latents=8 --system no-reader", "the bootstrap architecture fast"),
         ("--bootstrap.mirror-share=0 --system no-moving-frame", "a bootstrap with no moving frame"),
-        ("--icl.no-permute-actions --system veto", "the in-context architecture fast"),
+        ("--icl.no-permute-actions", "the in-context architecture fast"),
         ("--icl.model.no-counting --system dg-np", "the in-context architecture paper"),
         ("--supports.no-veto --system no-draft", "a run with no draft"),
-        ("--icl.steps=5 --system tf", "the method bootstrap"),
-        ("--strategy=covr --system tf", "the method bootstrap"),
-        ("--icl.steps=5 --icl.examples=9 --system ft", "the method augmented"),
-        ("--generator.steps=5 --strategy heuristic", "the strategy heuristic"),
+        ("--icl.steps=5 --system tf", "a run whose parts are bootstrap"),
+        ("--strategy=covr --system tf", "a run whose parts are bootstrap"),
+        ("--icl.steps=5 --icl.examples=9 --system ft", "a run whose parts are bootstrap"),
+        ("--generator.steps=5 --strategy heuristic", "a run whose parts are bootstrap, heuristic"),
         ("--generator.no-group-by-length", "the generator"),
         ("--supports.samples=5 --supports.count=2 --strategy covr", "the strategy covr"),
         ("--supports.ranking=likelihood --strategy demogen-unfiltered", "the strategy demogen-unfiltered"),
         ("--retrieval.cells=5", "the strategy demogen"),
         ("--retrieval.query-weight=1 --retrieval.cells=5 --strategy covr", "the strategy covr"),
-        ("--supports.max-span=3 --system veto", "the corruption random"),
+        ("--supports.max-span=3", "the corruption random"),
         ("--supports.deletion-rate=0.5 --system no-reader", "the corruption span"),
-        ("--supports.surprise-margin=2 --system veto", "the ranking manner"),
+        ("--supports.surprise-margin=2", "the ranking manner"),
     ],
 )
-def test_an_ignored_flag_is_named_with_the_reason(capsys, line, reason):
-    (warning,) = warnings(capsys, line)
+def test_an_ignored_flag_is_named_with_the_reason(warnings, line, reason):
+    (warning,) = warnings(line)
     assert warning.startswith(f"warning: {line.split()[0].partition('=')[0]} is ignored by {reason}")
 
 
-def test_a_system_that_changes_nothing_and_the_flags_of_unbuilt_data_are_named(capsys, small_gscan):
-    assert warnings(capsys, "--preset paper --system no-veto") == [
-        "warning: --system no-veto is ignored by a run with no draft"
-    ]
-    (warning,) = warnings(
-        capsys, f"--data {small_gscan.folder} --system veto --data-seed 3 --data-fraction 2"
-    )
+def test_the_flags_of_unbuilt_data_are_named(warnings):
+    (warning,) = warnings("--data-seed 3 --data-fraction 2")
     assert warning.startswith("warning: --data-seed, --data-fraction are ignored by a run with --data")
 
 
 def test_every_name_is_a_setting():
     for system, changes in SYSTEMS.items():
         for strategy in ("demogen", "covr"):
-            settings = changed(Settings(system=system, strategy=strategy), changes)
+            settings = changed(
+                Settings(system=system, strategy=strategy, proposer=(strategy,), composer=("in-context",)),
+                changes,
+            )
             assert ignored_settings(settings, has_data=True).keys() <= by_name(settings).keys()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from demogen.report.boards import board_of, start_heading
 from demogen.train.distances import short_sighted
-from modeling_demogen import DemoGenModel, InputError, answering
+from modeling_demogen import DemoGenModel, InputError, solver_bootstrap
 from modeling_demogen.episodes import describe_runs, from_run_tokens, pad
 from modeling_demogen.schema import MAX_POSITION
 from tests.commands.test_predict import lines
@@ -95,11 +95,11 @@ def test_totals_start_again_at_each_step(bundle):
 def test_a_long_draft_is_put_to_the_vote_only_if_it_is_unsure(monkeypatch):
     bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
     query = {"instruction": "push a circle hesitantly", "state": STATE}
-    monkeypatch.setattr(answering, "SURE_DRAFT", 1.1)
+    monkeypatch.setattr(solver_bootstrap, "SURE_DRAFT", 1.1)
     usual = bundle.predict(query)
     bundle.bootstrap.config.longest_answer = len(usual["draft"]) - 1
     doubted = bundle.predict(query)
-    monkeypatch.setattr(answering, "SURE_DRAFT", 0)
+    monkeypatch.setattr(solver_bootstrap, "SURE_DRAFT", 0)
     assert bundle.predict(query) == usual
     assert (usual["answered_by"], doubted["answered_by"]) == ("draft", "icl")
     assert (doubted["actions"], doubted["familiar"], doubted["warnings"]) == (usual["actions"], True, [])

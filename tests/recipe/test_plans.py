@@ -28,7 +28,7 @@ def test_a_folder_or_its_file_gives_the_saved_plan_whatever_the_presets_are_now(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(PRESETS, "tiny", PRESETS["cpu"])
     for source in (tmp_path, "settings.json"):
-        assert plan("--config", source) == replace(saved, data=str(small_gscan.folder))
+        assert plan("--config", source) == replace(saved, data=str(small_gscan.folder), flags={})
 
 
 @pytest.mark.parametrize(
@@ -38,19 +38,20 @@ def test_a_folder_or_its_file_gives_the_saved_plan_whatever_the_presets_are_now(
         ("", "--supports.ranking nearest"),
         ("", "--preset cpu"),
         ("--system tf", "--system no-reader"),
-        ("--system veto --strategy covr", "--strategy demogen"),
+        ("--recipe veto --strategy covr", "--strategy demogen"),
     ],
 )
 def test_flags_beside_it_act_as_if_added_to_the_saved_command(small_gscan, tmp_path, saved, beside):
     first = [*OWN, "--data", small_gscan.folder, *saved.split()]
     save_plan(plan(*first), tmp_path)
     kept = [word for word in first if not (word == "--no-teach" and "--teach" in beside)]
-    assert plan("--config", tmp_path, *beside.split()) == plan(*kept, *beside.split())
+    found, wanted = plan("--config", tmp_path, *beside.split()), plan(*kept, *beside.split())
+    assert (found.recipe, found.settings) == (wanted.recipe, wanted.settings)
 
 
 def test_a_released_run_is_repeated_from_its_results(capsys, tmp_path):
     command = read(RELEASE / "commands.json")["run"]
-    assert plan("--config", RELEASE / "run") == plan(*command, "--out", RELEASE / "run")
+    assert plan("--config", RELEASE / "run").settings == plan(*command, "--out", RELEASE / "run").settings
 
     shutil.copy(RELEASE / "run" / "results.json", tmp_path)
     assert "give --data too" in demogen(capsys, "run", "--config", tmp_path)[2]
@@ -68,8 +69,8 @@ def test_a_released_run_is_repeated_from_its_results(capsys, tmp_path):
         (lambda saved: saved.clear(), "not the settings that a run saved"),
     ],
 )
-def test_a_fault_in_the_file_is_named(capsys, tmp_path, change, named):
-    save_plan(plan("--system", "tf"), tmp_path)
+def test_a_fault_in_the_file_is_named(capsys, small_gscan, tmp_path, change, named):
+    save_plan(plan("--system", "tf", "--data", small_gscan.folder), tmp_path)
     change(saved := read(path := tmp_path / "settings.json"))
     path.write_text(json.dumps(saved))
     status, _, message = demogen(capsys, "run", "--config", path, "--out", tmp_path / "run")

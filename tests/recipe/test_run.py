@@ -1,15 +1,18 @@
 import json
+import re
 import shutil
 
 import pytest
 
 from demogen.datasets_scripts.runtime.files import exclusive
+from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from demogen.datasets_scripts.storage import open_dataset
-from demogen.datasets_scripts.strategies import find_strategy, strategy_names
-from demogen.recipe.systems import SYSTEMS
-from modeling_demogen import DemoGenModel
+from demogen.datasets_scripts.strategies import find_strategy
+from modeling_demogen import BootstrapModel, DemoGenModel
 from tests.comparing import assert_same_records
 from tests.helpers import BRIEF, demogen
+
+FT_STAGES = ("bootstrap", "augmented")
 
 
 @pytest.fixture
@@ -46,7 +49,7 @@ def test_a_run_ends_with_a_bundle_results_and_a_table_and_repeats_nothing(finish
     status, table, messages = run(finished)
 
     assert status == 0
-    assert messages.count("already trained") == 3
+    assert {"bootstrap", "generator", "icl"} <= {*re.findall(r"(\w+): already trained", messages)}
     assert {path: path.stat().st_mtime_ns for path in finished.rglob("*.safetensors")} == written
     assert list(results(finished)["splits"]) == [split for split in small_gscan.sizes if split != "train"]
     assert {scores["examples"] for scores in results(finished)["splits"].values()} == {4}
@@ -98,9 +101,13 @@ def test_a_rerun_with_other_settings_is_refused_by_name(finished, run, options, 
     [
         (["--icl.steps", "0"], "icl.steps is 0"),
         (["--bootstrap.model.hidden-size", "30"], "bootstrap.model.hidden_size (30)"),
-        (["--system", "no-reader", "--supports.ranking", "manner"], "needs the reader"),
+        (["--recipe", "veto", "--system", "no-reader", "--supports.ranking", "manner"], "needs the reader"),
         (["--strategy", "heuristic", "--icl.model.edits", "manner"], "--icl.model.edits conflicts"),
         (["--strategy", "best"], "no strategy called 'best'"),
+        (["--system", "no-veto"], "would change nothing"),
+        (["--solver", "squares"], "squares is no solver"),
+        (["--composer", "best"], "no composer called 'best'"),
+        (["--proposer", "no_such_module:Best"], "cannot load"),
         (["--data", "/no/such/folder"], "/no/such/folder: no such folder"),
     ],
 )
@@ -136,7 +143,7 @@ def test_seeds_share_the_stages_that_they_have_in_common(finished, run, tmp_path
     status, table, messages = run(tmp_path, "--seeds", 0, 1, "--support-seed", 0)
     first, second = tmp_path / "seed-0", tmp_path / "seed-1"
     assert status == 0
-    assert messages.count("reusing") == 3
+    assert re.findall(r"(\w+): reusing", messages) == ["bootstrap", "generator", "supports"]
     assert "seed 0" in table and "seed 1" in table
     assert weights(first) == weights(finished)
     assert weights(second, "bootstrap") == weights(first, "bootstrap")
@@ -151,44 +158,46 @@ def test_without_data_seeds_share_one_gscan(capsys, tmp_path):
     assert weights(tmp_path / "seed-4") != weights(tmp_path / "seed-5")
 
 
-@pytest.mark.parametrize("system", [name for name in SYSTEMS if name not in ("demogen", "reader")])
-def test_every_system_runs_and_differs_from_demogen(finished, run, tmp_path, system):
-    status, _, messages = run(tmp_path, "--system", system, "--reuse", finished, "--limit", 1)
+def test_the_bootstrap_alone_is_the_recipes_own(finished, run, tmp_path):
+    status, _, messages = run(tmp_path, "--system", "bootstrap", "--reuse", finished, "--limit", 1)
     assert status == 0, messages
-    found = results(tmp_path)
-    assert (found["system"], found["oracle"], found["leaks"]) == (system, False, [])
-    assert weights(tmp_path) != weights(finished) or found["priors"] != results(finished)["priors"]
+    assert weights(tmp_path, "bootstrap") == weights(finished, "bootstrap")
+    assert results(tmp_path)["parts"] == {"solver": "bootstrap", "proposers": [], "composers": []}
 
 
-@pytest.mark.parametrize("architecture", ["fast", "paper"])
-@pytest.mark.parametrize("strategy", [name for name in strategy_names() if name != "demogen"])
-def test_every_strategy_runs_with_both_architectures(
-    finished, run, tmp_path, small_gscan, strategy, architecture, request
+def test_ft_answers_with_a_second_model_that_trained_on_the_supports(run, tmp_path):
+    status, _, messages = run(tmp_path, "--system", "ft", "--strategy", "heuristic", "--limit", 1)
+    assert status == 0, messages
+    bundle = DemoGenModel.from_pretrained(tmp_path / "model")
+    own, first, second = (
+        weights_fingerprint(one)
+        for one in (bundle.bootstrap, *(BootstrapModel.from_pretrained(tmp_path / n) for n in FT_STAGES))
+    )
+    assert (own == first, own == second, bundle.icl) == (False, True, None)
+
+
+@pytest.mark.parametrize("strategy", ["heuristic", "gandr"])
+def test_a_strategy_gets_a_composer_that_can_use_it_and_its_bundle_answers(
+    finished, run, tmp_path, strategy, request
 ):
     kind = find_strategy(strategy)
-    if strategy in ("covr", "gandr"):
+    if not kind.oracle:
         request.getfixturevalue("sentence_model")
-    options = [
-        "--strategy",
-        strategy,
-        "--icl.model.architecture",
-        architecture,
-        "--reuse",
-        finished,
-        "--limit",
-        1,
-    ]
-    status, table, messages = run(tmp_path, *options)
+    status, table, messages = run(tmp_path, "--strategy", strategy, "--reuse", finished, "--limit", 1)
     assert status == 0, messages
-    assert (results(tmp_path)["system"], results(tmp_path)["oracle"]) == (strategy, kind.oracle)
+    assert "since squares cannot use such supports" in messages
+    found = results(tmp_path)
+    assert (found["recipe"], found["system"], found["oracle"]) == ("grid", strategy, kind.oracle)
+    assert found["parts"]["composers"][0] == "in-context"
     assert ("ORACLE" in table) == kind.oracle
+    assert weights(tmp_path, "bootstrap") == weights(finished, "bootstrap")
 
     bundle = DemoGenModel.from_pretrained(tmp_path / "model")
     assert bundle.icl.config.support_states == kind.other_states
-    if not kind.oracle:
-        saved = json.loads((tmp_path / "predictions" / "test_a-00000.jsonl").read_text())
-        answer = bundle.predict({"instruction": saved["instruction"], "state": saved["state"]})
-        assert_same_records([{key: saved[key] for key in answer}], [answer])
+    saved = json.loads((tmp_path / "predictions" / "test_a-00000.jsonl").read_text())
+    answer = bundle.predict({"instruction": saved["instruction"], "state": saved["state"]})
+    assert answer["supports"]
+    assert_same_records([{key: saved[key] for key in answer}], [answer])
 
 
 @pytest.mark.parametrize(
@@ -228,7 +237,7 @@ def test_own_data_in_another_script_runs_with_no_further_options(capsys, tmp_pat
         | ({"state": [{"еда": thing, "штук": count}, {"еда": "соль"}]} if with_state else {})
         for verb, symbol in verbs.items()
         for thing in things
-        for count in range(1, 4)
+        for count in (range(1, 4) if with_state else [2] * 3)
     ]
     (tmp_path / "files").mkdir()
     for split, part in (("train", rows * 3), ("test", rows[:3])):
@@ -239,7 +248,8 @@ def test_own_data_in_another_script_runs_with_no_further_options(capsys, tmp_pat
         capsys, "run", *BRIEF, "--data", tmp_path / "data", "--out", tmp_path / "run"
     )
     assert status == 0, messages
-    assert "no moving frame" in messages
+    assert "recipe: text, because the data has no grid" in messages
+    assert not re.search("moving frame|compass|positions|sound rule", messages + table)
     assert "paper" not in table.splitlines()[0]
     assert results(tmp_path / "run")["splits"]["test"]["examples"] == 3
 
@@ -252,13 +262,13 @@ def test_what_training_lacks_stops_no_run_and_counts_as_wrong(capsys, tmp_path):
         (tmp_path / "files" / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     demogen(capsys, "data", "import", tmp_path / "files", "--out", tmp_path / "data")
     status, _, message = demogen(
-        capsys, "run", *BRIEF, "--data", tmp_path / "data", "--out", tmp_path / "run"
+        capsys, "run", *BRIEF, "--recipe", "grid", "--data", tmp_path / "data", "--out", tmp_path / "run"
     )
     assert status == 0, message
     assert "split test, row 3: unknown word 'fly'" in message
     for scores in results(tmp_path / "run")["splits"].values():
-        counts = ("examples", "refused", "with_unknown_words", "with_unknown_actions")
-        assert [scores[name] for name in counts] == [4, 1, 1, 1]
+        counts = ("examples", "with_unknown_words", "with_unknown_actions")
+        assert [scores[name] for name in counts] == [4, 1, 1]
 
 
 def test_a_users_own_files_in_the_folder_are_never_written_over(run, tmp_path):

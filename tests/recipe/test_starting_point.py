@@ -104,6 +104,6 @@ def test_a_baseline_goes_on_as_itself_and_flags_win(new_data, tmp_path):
     options = ["--init-from", str(tmp_path), "--data", str(new_data.folder), "--bootstrap.model.dropout=0.1"]
     (alone,) = parse_runs(options, "run", None)
     model = alone.settings.bootstrap.model
-    assert (alone.stages, alone.settings.system) == (["bootstrap"], "bootstrap")
+    assert (alone.models.stages, alone.settings.system) == (["bootstrap"], "bootstrap")
     assert (model.hidden_size, model.dropout) == (16, 0.1)
-    assert parse_runs([*options, "--system", "veto"], "run", None)[0].stages == list(STAGES)
+    assert parse_runs([*options, "--system", "veto"], "run", None)[0].models.stages == list(STAGES)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import datasets
 import pytest
-from accelerate.optimizer import AcceleratedOptimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from demogen.datasets_scripts.builder import build_dataset
 from demogen.datasets_scripts.storage import open_dataset
@@ -40,13 +40,11 @@ def run(request, copied):
 
 
 @pytest.fixture
-def updates(monkeypatch):
+def updates():
     """The optimiser of each update that is made during the test."""
-    made, step = [], AcceleratedOptimizer.step
-    monkeypatch.setattr(
-        AcceleratedOptimizer, "step", lambda optimizer: made.append(optimizer) or step(optimizer)
-    )
-    return made
+    made = []
+    with register_optimizer_step_post_hook(lambda optimizer, *_: made.append(optimizer)):
+        yield made
 
 
 def contents(folder, *patterns):

@@ -1,41 +1,51 @@
 """The options that `run` and `train` share: a preset, a system, and flags that override any setting."""
 
 import argparse
+import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
-from demogen.datasets_scripts.storage import StoredDataset, open_dataset
+from demogen.datasets_scripts.runtime.processes import say
+from demogen.datasets_scripts.storage import open_dataset
 from demogen.recipe.changes import Changes, by_name, changed, given_flags
 from demogen.recipe.facts import Facts
 from demogen.recipe.ignored import warn_of_run_flags
-from demogen.recipe.plans import Plan, find_plan, read_plan
+from demogen.recipe.plans import Plan, find_plan
 from demogen.recipe.presets import DEFAULT_PRESET, PRESETS, Settings
-from demogen.recipe.recipes import (
-    DEFAULT_RECIPE,
-    build_settings,
-    choose_recipe,
-    recipe_of,
-    released_recipe,
-    veto_flags,
-    with_flags,
-)
+from demogen.recipe.recipes import ICL_ARCHITECTURE, PARTS, build_settings, choose_recipe, with_flags
 from demogen.recipe.run import Run, build_gscan
 from demogen.recipe.run_folder import PLAN, RunFolder, has_stages
 from demogen.recipe.starting_point import StartingPoint
-from demogen.recipe.systems import SYSTEMS
+from demogen.recipe.systems import ARCHITECTURE, SYSTEMS
 from demogen.train.loop import check_trackers
 from demogen.train.settings import Runtime
 from modeling_demogen import InputError
 from modeling_demogen.configuration_demogen import check_settings
+
+# The flags that can exchange a part.
+_OF_PARTS = (
+    "system",
+    "strategy",
+    "method",
+    "solver",
+    "proposer",
+    "composer",
+    "pretrained",
+    ICL_ARCHITECTURE,
+    ARCHITECTURE,
+    "supports.ranking",
+)
 
 
 @dataclass(kw_only=True)
 class RunOptions:
     preset: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(PRESETS) + "}")] = DEFAULT_PRESET
     """The settings that the other flags start from."""
+    recipe: Annotated[str | None, tyro.conf.arg(metavar="{" + ",".join(PARTS) + "}")] = None
+    """Which solver, proposers and composers to train. Without it, the data's content decides."""
     data: str | None = None
     """A data set's folder or Hub id. Without it, gSCAN is built in the run's folder."""
     out: Path | None = None
@@ -68,8 +78,9 @@ def parse_runs(arguments: list[str], prog: str, description: str | None) -> list
         raise InputError("--k-shot is for data that the run builds; give it to `demogen data build`")
 
     out = options.out or _usual_folder(options)
-    plan = _plan(options, flags, out, saved)
+    plan, reason = _plan(options, flags, out, saved, facts := _facts(options, out))
     warn_of_run_flags(flags, plan.settings, plan.data is not None, plan.support_set is not None)
+    say(_announced(plan, reason, flags, facts))
     reuse = [found for path in options.reuse for found in (path, *sorted(path.glob("seed-*")))]
     if not options.seeds:
         return [Run(plan, out, options.runtime, reuse)]
@@ -85,6 +96,7 @@ def _parse(arguments: list[str], prog: str, description: str | None) -> tuple[Ru
     """The options, and the plan of `--config`. Their settings lack the recipe's changes, which come later."""
     first_pass = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False, usage="%(prog)s [OPTIONS]")
     first_pass.add_argument("--preset", choices=PRESETS)
+    first_pass.add_argument("--recipe", choices=PARTS)
     first_pass.add_argument("--system", choices=SYSTEMS)
     first_pass.add_argument("--config", type=Path)
     first = first_pass.parse_known_args(arguments)[0]
@@ -94,10 +106,12 @@ def _parse(arguments: list[str], prog: str, description: str | None) -> tuple[Ru
         default = RunOptions(preset=preset, settings=PRESETS[preset]())
         description = f"{description} The defaults below are the preset's, which recipes and systems change."
     else:
-        default = RunOptions(**{name: value for name, value in vars(saved).items() if name != "recipe"})
+        default = RunOptions(
+            **{name: value for name, value in vars(saved).items() if name not in ("recipe", "flags")}
+        )
     options = tyro.cli(RunOptions, default=default, args=arguments, prog=prog, description=description)
     if not names_data and options.data is None:
-        raise InputError(f"{first.config}: release 0.1 did not record where a run's data is; give --data too")
+        raise InputError(f"{first.config}: this run did not record where its data is; give --data too")
     return options, saved
 
 
@@ -106,85 +120,97 @@ def _usual_folder(options: RunOptions) -> Path:
     parts = [
         options.preset,
         options.data and Path(options.data).resolve().name,
+        options.recipe,
         options.init_from and "continued",
+        settings.pretrained and Path(settings.pretrained).name,
+        settings.solver != usual.solver and settings.solver,
+        *settings.proposer * (options.config is None),
+        *settings.composer * (options.config is None),
         settings.system != usual.system and settings.system,
         settings.strategy != usual.strategy and settings.strategy,
         settings.seed != usual.seed and f"seed{settings.seed}",
     ]
-    return Path("runs", "-".join(part for part in parts if part))
+    return Path("runs", "-".join(part.replace(":", "-") for part in parts if part))
 
 
-def _plan(options: RunOptions, flags: Changes, out: Path, saved: Plan | None) -> Plan:
-    facts = _facts(options, out)
-    if options.init_from is not None and options.init_from != (saved and saved.init_from):
-        recipe, settings = _continued(StartingPoint(options.init_from), options, facts, flags, saved)
+def _plan(
+    options: RunOptions, flags: Changes, out: Path, saved: Plan | None, facts: Facts
+) -> tuple[Plan, str]:
+    """The plan, and why it has its recipe."""
+    preset, named = options.preset, options.recipe
+    typed = json.loads(json.dumps({name: flags[name] for name in flags.keys() - {"seed"}}))
+    started = _started_plan(sorted(out.glob("seed-*")) if options.seeds else [out], options)
+    if started is not None and saved is None and started.flags in (None, typed):
+        # So a command resumes its folder, whatever the defaults have become.
+        recipe, reason, typed = started.recipe, "the run was started with it", started.flags
+        settings = with_flags(started.settings, {"seed": options.settings.seed, **flags})
+    elif options.init_from is not None and options.init_from != (saved and saved.init_from):
+        start, reason = StartingPoint(options.init_from), f"{options.init_from} has it"
+        recipe, kept = start.settings()
+        chosen = {} if saved is None else _chosen(saved, facts)
+        if not flags.keys().isdisjoint(_OF_PARTS):
+            kept = {
+                name: value for name, value in kept.items() if name not in ("method", "proposer", "composer")
+            }
+        asked = {**chosen, **kept, **SYSTEMS[flags.get("system", "demogen")], **flags}
+        start.require_fit(changed(options.settings, asked))  # other conflicts would only follow from this
+        settings = build_settings(preset, recipe := named or recipe, facts, asked)
     elif saved is not None:
-        recipe, settings = _repeated(saved, options, facts, flags)
+        recipe, reason = named or saved.recipe, f"{options.config} has it"
+        if (preset, recipe) == (saved.preset, saved.recipe) and flags.keys().isdisjoint(_OF_PARTS):
+            settings = with_flags(saved.settings, flags)
+        else:  # the saved values of another preset or part must go, and those that the user had chosen stay
+            recipe = "veto" if flags.get("system") == "veto" else recipe
+            dropped = SYSTEMS[flags.get("system", "demogen")]
+            chosen = {name: value for name, value in _chosen(saved, facts).items() if name not in dropped}
+            settings = build_settings(preset, recipe, facts, {**chosen, **flags})
     else:
-        names = options.preset, options.settings.system, options.settings.strategy
-        folders = sorted(out.glob("seed-*")) if options.seeds else [out]
-        recipe = _started_recipe(folders, names, facts, flags) or choose_recipe(*names, facts, flags)
-        settings = build_settings(*names, facts, flags, recipe)
+        recipe, reason = choose_recipe(preset, options.settings.system, facts)
+        settings = build_settings(preset, recipe := named or recipe, facts, flags)
     inputs = {name: getattr(options, name) for name in ("data", "support_set", "init_from")}
-    return Plan(preset=options.preset, recipe=recipe, settings=settings, **inputs)
+    plan = Plan(preset=preset, recipe=recipe, flags=typed, settings=settings, **inputs)
+    return plan, "--recipe names it" if named else reason
 
 
-def _repeated(saved: Plan, options: RunOptions, facts: Facts, flags: Changes) -> tuple[str, Settings]:
-    """The recipe and settings of `--config`, with the flags that stand beside it."""
-    was = saved.preset, saved.settings.system, saved.settings.strategy
-    now = options.preset, options.settings.system, options.settings.strategy
-    # A recipe that the names alone would not give was a flag's choice, or an earlier release's.
-    is_fixed = was[:2] == now[:2] and saved.recipe != choose_recipe(*was, facts, {})
-    if was == now and (is_fixed or saved.recipe == choose_recipe(*now, facts, flags)):
-        return saved.recipe, with_flags(saved.settings, flags)
-    # The saved values of another preset, system or recipe must go. Those that the user had chosen stay.
-    usual = by_name(build_settings(*was, facts, recipe=saved.recipe))
-    chosen = {name: value for name, value in by_name(saved.settings).items() if value != usual[name]}
-    if now[1] != was[1]:
-        chosen = {name: value for name, value in chosen.items() if name not in SYSTEMS[now[1]]}
-    recipe = saved.recipe if is_fixed else choose_recipe(*now, facts, {**chosen, **flags})
-    return recipe, build_settings(*now, facts, {**chosen, **flags}, recipe)
+def _chosen(saved: Plan, facts: Facts) -> dict[str, Any]:
+    """The settings of a plan that its preset, recipe, system and strategy do not explain."""
+    names = {"system": saved.settings.system, "strategy": saved.settings.strategy}
+    usual = by_name(build_settings(saved.preset, saved.recipe, facts, names))
+    return names | {name: value for name, value in by_name(saved.settings).items() if value != usual[name]}
 
 
-def _continued(
-    start: StartingPoint, options: RunOptions, facts: Facts, flags: Changes, saved: Plan | None
-) -> tuple[str, Settings]:
-    """The recipe and settings of `--init-from`. What the bundle records lies under the user's flags."""
-    asked = {**start.settings(), **SYSTEMS[flags.get("system", "demogen")], **flags}
-    recipe = recipe_of(options.preset, asked)
-    if saved is None:
-        system, strategy = (flags.get(name, start.names[name]) for name in ("system", "strategy"))
-        settings = build_settings(options.preset, system, strategy, facts, recipe=recipe)
-        settings = changed(settings, {} if "system" in flags else {"method": start.method})
-    else:
-        settings = _repeated(saved, options, facts, flags)[1]
-    settings = changed(settings, asked)
-    start.require_fit(settings)  # ahead of other conflicts, which would only follow from this one
-    return recipe, with_flags(settings, flags)
+def _announced(plan: Plan, reason: str, flags: Changes, facts: Facts) -> str:
+    settings = plan.settings
+    proposers, composers = (" and ".join(names) or "none" for names in (settings.proposer, settings.composer))
+    line = f"recipe: {plan.recipe}, because {reason}. "
+    line += f"Solver: {settings.solver}; proposer: {proposers}; composer: {composers}"
+    usual = PARTS[plan.recipe][2][0]
+    is_asked = "composer" in flags or ICL_ARCHITECTURE in {**SYSTEMS[settings.system], **flags}
+    if settings.composer[:1] == ("in-context",) != (usual,) and not is_asked:
+        line += f", since {usual} cannot use such supports"
+    if settings.solver == "copying" and facts.is_written_by_people:
+        line += ". This looks like people's language, for which --pretrained MODEL is often better"
+    return line + "."
 
 
 def _facts(options: RunOptions, out: Path) -> Facts:
     if options.data is not None:
         data = open_dataset(options.data)
-        return Facts(is_benchmark=data.world is not None, load=lambda: data)
-
-    def build() -> StoredDataset:
-        first = out / f"seed-{options.seeds[0]}" if options.seeds else out
-        return build_gscan(options.settings, out / "data", RunFolder(first))
-
-    return Facts(is_benchmark=True, load=build)
+        return Facts(lambda: data)
+    first = out / f"seed-{options.seeds[0]}" if options.seeds else out
+    return Facts(lambda: build_gscan(options.settings, out / "data", RunFolder(first)))
 
 
-def _started_recipe(
-    folders: list[Path], names: tuple[str, str, str], facts: Facts, flags: Changes
-) -> str | None:
-    """The recipe of the work in these folders, so that its command resumes it whatever the default is now."""
-    preset, system, _ = names
+def _started_plan(folders: list[Path], options: RunOptions) -> Plan | None:
+    """The plan of the work in these folders, if this command has its names."""
     for folder in filter(has_stages, folders):
-        if not (folder / PLAN).exists():
-            return released_recipe(preset, system, facts)
-        plan = read_plan(folder / PLAN)
-        leaves_default = plan.recipe == DEFAULT_RECIPE and veto_flags(flags)
-        if (plan.preset, plan.settings.system, plan.settings.strategy) == names and not leaves_default:
-            return plan.recipe
+        if (folder / PLAN).exists() or (folder / "results.json").exists():
+            plan = find_plan(folder)[0]
+            is_same = plan.settings.system == options.settings.system and options.recipe in (
+                None,
+                plan.recipe,
+            )
+            is_same &= plan.preset == options.preset or not (folder / PLAN).exists()
+            is_same &= plan.flags is not None or plan.settings.strategy == options.settings.strategy
+            return plan if is_same else None
     return None

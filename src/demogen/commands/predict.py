@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ import tyro
 
 from demogen.analyses.findings import warning_labels
 from demogen.datasets_scripts.importing.layout import QueryLayout
-from demogen.datasets_scripts.importing.rows import read_records
+from demogen.datasets_scripts.importing.rows import records_or_errors
 from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.runtime.workers import mapping, usable_cores
@@ -19,9 +19,10 @@ from demogen.loading import load_bundle
 from demogen.report.boards import board_of
 from demogen.report.drawing import draw as draw_svg
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.answering import refuse_warned
-from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, ParsedQuery
+from modeling_demogen.answering import FIELDS, refuse_warned, refused
+from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE
 from modeling_demogen.records import Record, located
+from modeling_demogen.registry import import_class
 
 STANDARD_INPUT = Path("-")
 MOST_DRAWN = 20
@@ -40,9 +41,14 @@ def predict(
     image: Path | None = None,
     allow_unknown_words: bool = False,
     strict: bool = False,
+    fields: tuple[str, ...] = (),
+    n_best: int = 1,
+    validator: str | None = None,
     layout: Annotated[QueryLayout, tyro.conf.arg(name="")] = _DEFAULT_LAYOUT,
 ) -> None:
-    """Print one JSON line for each query, in order, with its actions and supports.
+    """Print one JSON line for each query, in order, with its answer and supports.
+
+    A query with no single answer, or a row that cannot be read, gets a `refusal`, and the exit status is 1.
 
     Args:
         model: A bundle's folder or Hub id.
@@ -53,7 +59,10 @@ def predict(
         draw: Also draw the queries, up to the first 20, with their answers and supports in this SVG file.
         image: A picture of the single query's state, for a model that was trained on pictures.
         allow_unknown_words: Answer in spite of words that training never had, with a warning in the record.
-        strict: Stop at the first query whose answer has a warning, as at any other bad row.
+        strict: Stop at the first query whose answer has a warning or a refusal.
+        fields: Print only these, such as text and confidence.
+        n_best: Also list up to this many `alternatives`, the answer first.
+        validator: module:function, which says whether an answer's text is acceptable.
     """
     if (input is None) == (instruction is None) or (input is not None and (state, image) != (None, None)):
         raise InputError("give either --input FILE, or --instruction TEXT with its --state or --image")
@@ -63,56 +72,94 @@ def predict(
         raise InputError(f"{image}: no such file")
     if draw is not None and (draw.is_dir() or draw.suffix.lower() != ".svg"):
         raise InputError(f"{draw}: --draw must name an SVG file, such as query.svg")
-    queries: Iterable[tuple[str, Record]]
+    if unknown := [name for name in fields if name not in FIELDS]:
+        raise InputError(f"an answer has no field {unknown[0]!r}; choose from {', '.join(FIELDS)}")
+    is_valid = None if validator is None else import_class(validator, "validator")
+    queries: Iterable[tuple[str, Record | InputError]]
     if input is None:
         picture = {} if image is None else {"image": str(image)}
         queries = [("the query", {"instruction": instruction, "state": _state_text(state), **picture})]
     else:
-        queries = read_queries(input, layout)
+        queries = queries_or_errors(input, layout)
 
     bundle = load_bundle(model)
-    if image is not None and not bundle.processor.reads_pictures:
+    if image is not None and not (bundle.processor and bundle.processor.reads_pictures):
         raise InputError(f"{model}: this model was not trained on pictures; give --state in place of --image")
     drawn: list[Record] = []
-    answered = 0
+    answered, refusals = 0, list[str]()
     # A program that pipes in one query may wait for its answer before it sends the next.
     size = 1 if input == STANDARD_INPUT else QUERIES_AT_ONCE
-    cores = 1 if input in (None, STANDARD_INPUT) or bundle.retriever is not None else usable_cores()
+    cores = 1 if input in (None, STANDARD_INPUT) or not bundle.can_fork else usable_cores()
 
-    def answer(batch: list[tuple[str, ParsedQuery]]) -> list[tuple[str, Any, Record]]:
-        predictions = bundle.predict_parsed([parsed for _, parsed in batch], seed)
-        return [
-            (place, parsed.query.get("state"), prediction)
-            for (place, parsed), prediction in zip(batch, predictions, strict=True)
-        ]
+    def answer(batch: list[tuple[str, Record | InputError]]) -> list[tuple[str, Any, Record]]:
+        parsed, unread = {}, {}
+        for number, (place, query) in enumerate(batch):
+            try:
+                if isinstance(query, InputError):
+                    raise query
+                with located(place):
+                    parsed[number] = bundle.parse(query, allow_unknown_words)
+            except InputError as error:
+                if input is None:
+                    raise
+                unread[number] = None, refused(query, error)
+        predictions = bundle.predict_parsed([*parsed.values()], seed, validator=is_valid, n_best=n_best)
+        found = {n: (parsed[n].query.get("state"), one) for n, one in zip(parsed, predictions, strict=True)}
+        return [(place, *(unread.get(number) or found[number])) for number, (place, _) in enumerate(batch)]
 
-    with mapping(answer, _checked_batches(bundle, queries, size, allow_unknown_words), cores) as batches:
+    rows = iter(queries)
+    with mapping(answer, iter(lambda: list(islice(rows, size)), []), cores) as batches:
         for place, entities, prediction in chain.from_iterable(batches):
+            if cause := prediction["refusal"]:
+                refusals.append(cause if prediction["draft"] is None else f"{place}: {cause}")
+            if strict and cause:
+                raise InputError(refusals[-1])
             if strict:
                 with located(place):
                     refuse_warned(prediction)
-            print(json.dumps(prediction, ensure_ascii=False, default=str), flush=True)
+            shown = {name: prediction.get(name) for name in fields} if fields else prediction
+            # Half a surrogate pair is valid in JSON and not in UTF-8, so it stays an escape.
+            line = json.dumps(shown, ensure_ascii=False, default=str).encode(errors="backslashreplace")
+            print(line.decode(), flush=True)
             answered += 1
-            if draw is not None and answered <= MOST_DRAWN:
-                drawn.append(prediction | {"state": entities})
+            if draw is not None and len(drawn) < MOST_DRAWN and prediction["draft"] is not None:
+                actions = prediction["draft"] if cause else prediction["actions"]
+                drawn.append(prediction | {"state": entities, "actions": actions})
+    if not answered and input != STANDARD_INPUT:
+        raise InputError(f"{input}: there are no queries")
     if draw is not None:
         _write_drawing(draw, bundle, drawn, answered)
-    elif not answered and input != STANDARD_INPUT:
-        say(f"note: {input} has no queries")
+    if refusals:
+        raise InputError(
+            f"{len(refusals):,} of {answered:,} queries were refused. The first is {refusals[0]}"
+        )
 
 
-def read_queries(path: Path, layout: QueryLayout = _DEFAULT_LAYOUT) -> Iterator[tuple[str, Record]]:
+def queries_or_errors(path: Path, layout: QueryLayout) -> Iterator[tuple[str, Record | InputError]]:
     """Each row and its place. A picture's path counts from the file's folder, or for a pipe from this one."""
     if path != STANDARD_INPUT and not path.exists():
         raise InputError(f"{path}: no such file")
     folder = path.parent if path.is_file() else Path()
-    rows = read_records(path, layout, lambda note: say(f"note: {note}"))
-    return ((place, _as_query(place, _with_picture_from(folder, row), layout)) for place, row in rows)
+    rows = records_or_errors(path, layout, lambda note: say(f"note: {note}"))
+    return ((place, _as_query(place, row, folder, layout)) for place, row in rows)
 
 
-def _as_query(place: str, row: Record, layout: QueryLayout) -> Record:
-    with located(place):
+def read_queries(path: Path, layout: QueryLayout = _DEFAULT_LAYOUT) -> Iterator[tuple[str, Record]]:
+    """The same, but a bad row is an error."""
+    for place, row in queries_or_errors(path, layout):
+        if isinstance(row, InputError):
+            raise row
+        yield place, row
+
+
+def _as_query(place: str, row: Record | InputError, folder: Path, layout: QueryLayout) -> Record | InputError:
+    if isinstance(row, InputError):
+        return row
+    try:
+        row = _with_picture_from(folder, row)
         return row | layout.query(row)
+    except InputError as error:
+        return InputError(f"{place}: {error}")
 
 
 def _with_picture_from(folder: Path, row: Record) -> Record:
@@ -141,24 +188,6 @@ def _state_text(state: str | None) -> str | None:
         return Path(state).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"--state is neither a JSON list nor a readable file: {error}") from None
-
-
-def _checked_batches(
-    bundle: DemoGenModel, queries: Iterable[tuple[str, Record]], size: int, allow_unknown_words: bool
-) -> Iterator[list[tuple[str, ParsedQuery]]]:
-    """Batches of valid queries. Those before a bad row are given out before its error is raised."""
-    batch: list[tuple[str, ParsedQuery]] = []
-    try:
-        for place, query in queries:
-            with located(place):
-                batch.append((place, bundle.parse(query, allow_unknown_words)))
-            if len(batch) == size:
-                yield batch
-                batch = []
-    except InputError:
-        yield batch
-        raise
-    yield batch
 
 
 def main(arguments: list[str]) -> None:

@@ -4,16 +4,18 @@ _RUN_OPTIONS = """\
   --data DIR         a data set's folder or Hub id; without it, gSCAN is built
   --out DIR          the run's folder (default: runs/PRESET); repeat a command to resume it
   --preset NAME      the budget: tiny, cpu (default), cpu-long, gpu, paper, paper-13m, paper-small
+  --recipe NAME      the parts: grid, text, paper or veto (default: grid or text, by the data)
+  --pretrained MODEL fine-tune this encoder-decoder or causal model as the solver
+  --solver NAME, --proposer NAME [...], --composer NAME [...]
+                     exchange one part, for one of ours or a module:Class of yours
   --system NAME      a baseline or an ablation, such as tf, dg-np or no-reader
   --strategy NAME    how supports are found, such as demogen (default), heuristic or covr
-  --seed N           seed of the training, the supports and the samples that are scored
-  --seeds N [N ...]  one run for each seed, in OUT/seed-N
+  --seeds N [N ...]  one run for each seed, in OUT/seed-N; --seed N sets a single run's
   --limit N          score N random examples of each split; None scores all
   --config RUN       take the settings of a run's folder or settings.json; other flags win
   --init-from MODEL  start from a bundle's weights; new words and actions are added
   --reuse RUN [...]  copy finished stages with the same settings from other runs
-  --bootstrap.steps N, --generator.steps N, --icl.steps N
-                     updates of each model
+  --bootstrap.steps N  updates of the solver; likewise --generator.steps and --icl.steps
 """
 _MORE = "Every setting is a flag. `demogen {} --help-all` lists them all."
 

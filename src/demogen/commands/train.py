@@ -4,6 +4,9 @@ import argparse
 
 from demogen.commands.options import parse_runs
 from demogen.datasets_scripts.runtime.processes import processes
+from demogen.recipe.run import Run
+from modeling_demogen import InputError
+from modeling_demogen.part_files import part_folder
 
 
 def main(arguments: list[str]) -> None:
@@ -14,6 +17,20 @@ def main(arguments: list[str]) -> None:
     stage = parser.parse_args(arguments[:1]).stage
     for run in parse_runs(arguments[1:], f"demogen train {stage}", __doc__):
         with run.owned():
-            getattr(run, "bundle" if stage == "icl" else stage)
+            folder = _train(run, stage)
         if processes().is_main_process:
-            print(run.out / ("model" if stage == "icl" else stage))
+            print(run.out / folder)
+
+
+def _train(run: Run, stage: str) -> str:
+    """The folder that then holds it."""
+    if stage == "icl":
+        _ = run.bundle
+        return "model"
+    if stage in run.models.stages:
+        getattr(run.models, stage)
+        return stage
+    if stage == "generator":
+        raise InputError("no part of this run has a generator; --recipe grid, veto and paper have one")
+    run.part(run.settings.solver)
+    return part_folder(run.settings.solver)

@@ -228,7 +228,7 @@ def _outcomes(
     answerer: Answerer, sample: Sample, split: str, numbers: Sequence[int], predictions: Sequence[Record]
 ) -> list[Outcome]:
     """Raises `ValueError` if these are not the predictions of these rows."""
-    rows = sample.rows(split, numbers, ["instruction", "actions", "target", UNSEEN, sample.by])
+    rows = sample.rows(split, numbers, ["instruction", "actions", "accepted", "target", UNSEEN, sample.by])
     outcomes = []
     for number, row, found in zip(numbers, rows, predictions, strict=True):
         if (found["row"], found["instruction"], found["gold_actions"]) != (

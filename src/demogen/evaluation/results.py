@@ -21,7 +21,8 @@ WITHOUT_RULES = "exact_match_without_rules"
 # What is so of one answer. Each entry is counted, but for those in `_NOT_COUNTS`: its `error` if it was
 # refused, its value in the breakdown's column, and whether its referent is the target (None if it has none).
 Outcome = dict[str, Any]
-_NOT_COUNTS = (UNSEEN, "error", "group", "confidence", "referent")
+_NOT_COUNTS = (UNSEEN, "error", "group", "confidence", "referent", "composed")
+_COVERAGE_POINTS = 20
 _CAUSES_KEPT = 10
 
 
@@ -56,6 +57,9 @@ def summarise(outcomes: Sequence[Outcome], by: str | None = None, strict: bool =
         counts.update({name: +value for name, value in outcome.items() if name not in _NOT_COUNTS})
     scores = _shares(outcomes, "bootstrap_correct" in counts)
     scores |= {"interval": wilson_interval(counts["correct"], examples), **counts, **doubts}
+    if composers := sorted({name for outcome in outcomes for name in outcome.get("composed", ())}):
+        answers = [outcome.get("composed", {}) for outcome in outcomes]
+        scores["composer_exact_match"] = {name: _share(answers, name) for name in composers}
     if counts["used_rule"]:
         kept = [outcome for outcome in outcomes if not (strict and outcome.get("warned"))]
         without = sum(bool(outcome.get("correct_without_rules", outcome["correct"])) for outcome in kept)
@@ -94,6 +98,9 @@ def _doubts(outcomes: Sequence[Outcome]) -> dict[str, Any]:
             scores[name] = _share([each for each in answers if each["warned"] == warned], "correct")
     if rated := [outcome for outcome in outcomes if "confidence" in outcome]:
         scores["confidence_auroc"] = auroc([e["confidence"] for e in rated], [e["correct"] for e in rated])
+        surest = np.cumsum([each["correct"] for each in sorted(rated, key=lambda each: -each["confidence"])])
+        kept = np.unique(np.linspace(0, len(rated), _COVERAGE_POINTS + 1).astype(int))[1:].tolist()
+        scores["coverage"] = [[round(n / len(outcomes), 4), round(int(surest[n - 1]) / n, 4)] for n in kept]
     labelled = [outcome for outcome in outcomes if "referent" in outcome]
     if any(outcome["referent"] is not None for outcome in labelled):
         scores["referent_accuracy"] = _share(labelled, "referent")
@@ -109,6 +116,12 @@ def published_scores(data: Mapping[str, Any]) -> dict[str, PaperScores]:
 
 def priors(bundle: DemoGenModel) -> list[str]:
     """What this bundle assumes beyond the paper's method. docs/method.md explains each."""
+    named = [] if bundle.bootstrap is None else _priors_of_models(bundle)
+    named += [prior for part in bundle.parts.values() for prior in part.priors]
+    return list(dict.fromkeys(named + ["taught rules"] * bool(bundle.rules)))
+
+
+def _priors_of_models(bundle: DemoGenModel) -> list[str]:
     bootstrap, supports = bundle.bootstrap.config, bundle.support_settings
     reads = bootstrap.architecture == "reader"
     has_lexicon = reads or (bootstrap.architecture == "fast" and bootstrap.lexicon)
@@ -127,8 +140,8 @@ def priors(bundle: DemoGenModel) -> list[str]:
         "manner": reads,
     }
     if bundle.icl is not None:
-        is_fast = bundle.icl.config.architecture != "paper"
-        has_draft, voters = supports.draft and not bundle.composes, bundle.icl.config.vote_weights or {}
+        is_fast, composes = bundle.icl.config.architecture != "paper", "squares" in bundle.parts
+        has_draft, voters = supports.draft and not composes, bundle.icl.config.vote_weights or {}
         used |= {
             "nearest supports": bundle.config.strategy == "demogen" and supports.ranking == "nearest",
             "supports by manner": bundle.config.strategy == "demogen" and supports.ranking == "manner",
@@ -138,13 +151,12 @@ def priors(bundle: DemoGenModel) -> list[str]:
             "counting": is_fast and bundle.icl.config.counting,
             "draft": has_draft,
             "veto": has_draft and supports.veto,
-            "familiarity": bundle.composes,
-            "long drafts": bundle.composes and bootstrap.longest_answer is not None,
-            "squares": bundle.composes,
+            "familiarity": composes,
+            "long drafts": composes and bootstrap.longest_answer is not None,
+            "squares": composes,
             "made-up squares": bundle.icl.config.saw_made_up_squares,
             "rewrites": not voters.keys().isdisjoint(REWRITES),
         }
-    used["taught rules"] = bool(bundle.rules)
     return [name for name, is_used in used.items() if is_used]
 
 
@@ -152,7 +164,7 @@ def leaks(bundle: DemoGenModel) -> list[str]:
     """The ways in which a query's answer reached this bundle. Results with any are no fair test."""
     used = {
         "gold filter": bundle.support_settings.gold_filter,
-        "target first": bundle.processor.state_schema["keeps_order"],
+        "target first": bundle.processor and bundle.processor.state_schema["keeps_order"],
     }
     return [name for name, is_used in used.items() if is_used]
 
@@ -171,6 +183,7 @@ def _table(runs: Sequence[Mapping[str, Any]], title: str, each_seed: bool) -> st
     results, published = runs[0], published_scores(runs[0]["data"])
     papers = [published[name] for name in dict.fromkeys([results["system"], "tf"]) if name in published]
     table: dict[str, list[Any]] = defaultdict(list)
+    alone = _alone(results)
 
     def add_row(label: str, split: str, name: str) -> None:
         scores = [run["splits"][split] for run in runs]
@@ -179,7 +192,7 @@ def _table(runs: Sequence[Mapping[str, Any]], title: str, each_seed: bool) -> st
             "split": label,
             "examples": scores[0]["examples"],
             title: f"{fmean(values):.3f}",
-            "bootstrap alone": f"{fmean(found['bootstrap_exact_match'] for found in scores):.3f}",
+            alone: f"{fmean(found['bootstrap_exact_match'] for found in scores):.3f}",
         }
         if each_seed:
             row |= {f"seed {run['seed']}": f"{value:.3f}" for run, value in zip(runs, values, strict=True)}
@@ -204,6 +217,12 @@ def _table(runs: Sequence[Mapping[str, Any]], title: str, each_seed: bool) -> st
         notes.append("STRICT: an answer with a warning counts as wrong.")
     tables = [laid_out(table), *_doubts_table(runs), *part_tables(runs)]
     return "\n\n".join([*tables, "\n".join(notes + caveats(runs))])
+
+
+def _alone(results: Mapping[str, Any]) -> str:
+    return (
+        "bootstrap alone" if results.get("parts", {}).get("solver") in (None, "bootstrap") else "solver alone"
+    )
 
 
 def caveats(runs: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -275,7 +294,7 @@ def part_cells(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, list[Any]]]:
                 table[head].append(cell)
             for title, name in (
                 (runs[0]["system"], "exact_match"),
-                ("bootstrap alone", "bootstrap_exact_match"),
+                (_alone(runs[0]), "bootstrap_exact_match"),
             ):
                 if name in parts[0]:
                     table[title].append(f"{fmean([part[name] for part in parts], counts):.3f}")

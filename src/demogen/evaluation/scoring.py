@@ -14,6 +14,7 @@ from demogen.datasets_scripts.strategies.leaks import with_target_first
 from demogen.evaluation.loop import Sample, describe_environment, keeping_predictions, score
 from demogen.evaluation.results import FORMAT_VERSION, Outcome, leaks, priors, summarise
 from modeling_demogen import DemoGenModel, InputError
+from modeling_demogen.answers import same_text
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, QUERY_FIELDS, ParsedQuery
 from modeling_demogen.records import Record, clean_entity, clean_instruction
 from modeling_demogen.rules import priors_of
@@ -50,8 +51,12 @@ def evaluate(
         strict: An answer with a warning counts as wrong.
         list_supports: Find supports even for a familiar query, whose answer does not depend on them.
     """
-    if bundle.processor.state_schema["keeps_order"]:
+    if "target first" in leaks(bundle):
         data = with_target_first(data)
+    if bundle.config.trained_on_dev == data.content_hash:
+        if "dev" in splits or data.sizes.keys() <= {"train", "dev"}:
+            raise InputError(f"{data.folder}: the bundle has trained on dev; its run has the earlier score")
+        splits = splits or [split for split in data.sizes if split not in ("train", "dev")]
     sample = Sample.draw(data, splits, limit, seed, by)
     allow_unknown_words |= expects_unknown_words(data)
     answerer = BundleAnswerer(bundle, data, allow_unknown_words, list_supports)
@@ -66,7 +71,7 @@ def evaluate(
         "list_supports": list_supports,
         "bundle": fingerprint,
     }
-    if bundle.rules:  # as release 0.1 stamped them
+    if bundle.rules:  # as stored predictions have it
         digest = hashlib.sha256(json.dumps(bundle.config.rules, sort_keys=True).encode()).hexdigest()[:8]
         stamp["model"] = f"{weights} with rules {digest}"
     with keeping_predictions(out, stamp) as folder:
@@ -80,6 +85,7 @@ def evaluate(
             for split, scores in summaries.items()
         },
         "system": bundle.config.system,
+        "parts": dict(zip(("solver", "proposers", "composers"), bundle.part_names, strict=True)),
         "strategy": bundle.config.strategy,
         "oracle": bundle.config.oracle,
         "leaks": leaks(bundle),
@@ -109,18 +115,15 @@ class BundleAnswerer:
         self._bundle, self._untaught = bundle, bundle.with_rules([])
         self._allow_unknown_words, self._list_supports = allow_unknown_words, list_supports
         taught = (word for rule in bundle.rules for word in rule.phrase.split(" "))
-        self._words, self._symbols = {*bundle.processor.words, *taught}, set(bundle.processor.symbols)
-        self._strategy = None
+        self._words, self._symbols = {*bundle.words, *taught}, set(bundle.symbols)
+        self._separator, self._strategy = bundle.separator, None
         if bundle.needs_given_supports or settings.gold_filter:
-            models = bundle.processor, bundle.generator, bundle.bootstrap
-            resources = Resources(data, *models, settings, bundle.config.seed, retriever=bundle.retriever)
-            self._strategy = find_strategy(bundle.config.strategy)(resources)
-        # A strategy or a retriever may hold threads and connections, which a forked process would lack.
-        self.can_fork = self._strategy is None and bundle.retriever is None
+            self._strategy = find_strategy(bundle.config.strategy)(Resources.of(bundle, data))
+        self.can_fork = self._strategy is None and bundle.can_fork
 
     def read(self, row: Record) -> tuple[int, tuple[Record, ParsedQuery]]:
         parsed = self._parse(self._bundle, row)
-        return len(parsed.episode.words), (row, parsed)
+        return len(parsed.query["instruction"].split()), (row, parsed)
 
     def answer(self, queries: Sequence[tuple[Record, ParsedQuery]]) -> list[Record]:
         predictions, again = self._predict(self._bundle, queries), {}
@@ -136,25 +139,37 @@ class BundleAnswerer:
 
     def outcome(self, prediction: Record, row: Record) -> Outcome:
         gold, outcome = row["actions"], Outcome()
-        with suppress(InputError):  # what is no instruction has no words
-            if not self._words.issuperset(clean_instruction(row["instruction"]).split(" ")):
-                outcome["with_unknown_words"] = True
-        if not self._symbols.issuperset(gold or ()) and prediction["actions"] != gold:  # a rule may add some
-            outcome["with_unknown_actions"] = True
+        accepted = row.get("accepted") or [self._separator.join(gold or ())]
+
+        def is_right(actions: Sequence[str] | None) -> bool:
+            return actions is not None and any(
+                same_text(self._separator.join(actions), one) for one in accepted
+            )
+
+        outcome["correct"] = prediction["finished"] and is_right(prediction["actions"])
+        if self._bundle.solver.words is not None:
+            with suppress(InputError):  # what is no instruction has no words
+                if not self._words.issuperset(clean_instruction(row["instruction"]).split(" ")):
+                    outcome["with_unknown_words"] = True
+            if not self._symbols.issuperset(gold or ()) and not outcome["correct"]:  # a rule may add some
+                outcome["with_unknown_actions"] = True
         if "error" in prediction:
             return outcome | {"bootstrap_correct": False}
         untaught = prediction.get(_WITHOUT_RULES, prediction)
         outcome |= {
-            "bootstrap_correct": untaught is not None and untaught["draft"] == gold,
+            "bootstrap_correct": untaught is not None and is_right(untaught["draft"]),
             "answered_by_draft": prediction["answered_by"] == "draft",
             "without_supports": not prediction["supports"] and not prediction.get("familiar"),
             "overflowed": prediction["dropped_supports"] > 0,
             "unfinished": not prediction["finished"],
             "warned": bool(prediction.get("warnings")),
+            "composed": {name: is_right(found) for name, found in prediction.get("composed", {}).items()},
         }
+        if prediction.get("refusal"):
+            outcome |= {"refused": True, "error": prediction["refusal"]}
         if "rules" in prediction:
-            is_right = untaught is not None and untaught["finished"] and untaught["actions"] == gold
-            outcome |= {"used_rule": True, "correct_without_rules": is_right}
+            was_right = untaught is not None and untaught["finished"] and is_right(untaught["actions"])
+            outcome |= {"used_rule": True, "correct_without_rules": was_right}
         outcome |= {n: prediction[n] for n in ("familiar", "confidence") if prediction.get(n) is not None}
         if isinstance(target := row.get("target"), Mapping):
             with suppress(InputError):  # a user's own `target` need not be an entity

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.strategies import find_strategy
+from demogen.datasets_scripts.strategies.generated import Generated
 from demogen.datasets_scripts.strategies.retrieved import Retrieved
 from demogen.recipe.changes import Changes, by_name, flag
+from demogen.recipe.needs import models_needed, settings_read
 from demogen.recipe.presets import Settings
 from demogen.recipe.systems import SYSTEMS
 from demogen.train.icl import can_be_packed
-from modeling_demogen import SupportSettings
-from modeling_demogen.supports import GENERATING
+from modeling_demogen import InputError, SupportSettings
 
 # What ignores some settings, and their names. A name that ends in a dot stands for all below it.
 Ignored = tuple[str, Iterable[str]]
@@ -50,7 +51,10 @@ def warn_of_run_flags(flags: Changes, settings: Settings, has_data: bool, has_su
     ignored = ignored_settings(settings, has_data)
     typed = {flag(name, value): ignored[name] for name, value in flags.items() if name in ignored}
     if (changes := SYSTEMS[settings.system]) and changes.keys() <= ignored.keys():
-        typed[f"--system {settings.system}"] = ignored[next(iter(changes))]
+        raise InputError(
+            f"--system {settings.system} would change nothing, since {ignored[next(iter(changes))]} "
+            "ignores it; add --recipe veto"
+        )
     if has_support_set and "strategy" in ignored:
         typed["--support-set"] = ignored["strategy"]
     _warn(typed)
@@ -88,18 +92,18 @@ def _unread(reads: dict[str, set[str]], choice: str, prefix: str) -> list[str]:
 def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
     if has_data:
         yield "a run with --data, which builds no gSCAN", ["data_seed", "data_fraction", "k_shot"]
-    if settings.method == "bootstrap":
-        unused = ["support_seed", "strategy", "generator.", "supports.", "retrieval.", "icl."]
-        yield "the method bootstrap, which has no supports", unused
+    models, read = models_needed(settings), settings_read(settings)
     if settings.method == "augmented":
-        # Its supports are made for `icl.examples` queries.
-        unused = [name for name in by_name(settings.icl, "icl.") if name != "icl.examples"]
-        yield (
-            "the method augmented, which has no in-context model",
-            [*unused, "supports.draft", "supports.veto"],
-        )
-    if not find_strategy(settings.strategy).needs_generator:
-        yield f"the strategy {settings.strategy}, which has no generator", ["generator."]
+        read += ["supports.", "retrieval.", "icl.examples"]
+        yield "the method augmented, which has no in-context model", ["supports.draft", "supports.veto"]
+    read += [f"{name}." for name in models] + ["supports.", "retrieval."] * ("icl" in models)
+    read += ["supports."] * ("generator" in models) + ["max_run", "max_loop", "target_first"] * bool(models)
+    common = ("seed", "system", "method", "solver", "proposer", "composer", "pretrained", "teach", "limit")
+    read += [*common, "data_", "k_shot", *["strategy", "support_seed"] * (len(models) > 1)]
+    parts = ", ".join(dict.fromkeys([settings.solver, *settings.proposer, *settings.composer]))
+    yield f"a run whose parts are {parts}", [n for n in by_name(settings) if not n.startswith(tuple(read))]
+    if not models:
+        return
     yield "the generator, whose batches are balanced by instruction", ["generator.group_by_length"]
     yield from _in_bootstrap(settings)
     yield from _in_supports(settings.strategy, settings.supports)
@@ -135,9 +139,9 @@ def _in_supports(name: str, supports: SupportSettings) -> Iterator[Ignored]:
         yield reason, ["retrieval."]
     elif strategy.method != "gandr":
         yield reason, ["retrieval.query_weight"]
-    if name not in GENERATING:
+    if not issubclass(strategy, Generated):
         yield reason, [f"supports.{setting}" for setting in _SAMPLING]
-    if not GENERATING.get(name):
+    if name != "demogen":
         yield reason, ["supports.ranking", *_unread(_RANKING_READS, "", "supports.")]
     yield f"the ranking {supports.ranking}", _unread(_RANKING_READS, supports.ranking, "supports.")
     yield (
@@ -154,7 +158,10 @@ def _in_context(settings: Settings) -> Iterator[Ignored]:
         yield "in-context training that is not the paper's, which is never packed", names
     if architecture == "composer":
         yield "the composer, which never sees a draft", ["supports.veto"]
-    if settings.supports.ranking == "analogy" and settings.bootstrap.model.architecture != "reader":
+    if (settings.strategy, settings.supports.ranking) == (
+        "demogen",
+        "analogy",
+    ) and settings.bootstrap.model.architecture != "reader":
         yield "analogy without the reader, which samples nothing", [f"supports.{one}" for one in _SAMPLING]
     if not settings.supports.draft:
         yield "a run with no draft", ["supports.veto", "icl.spoil_share", "icl.hide_share"]

@@ -1,6 +1,9 @@
 """What a run was asked to do, which it saves as `settings.json` so that it can be resumed and repeated."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +12,25 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from demogen import __version__
 from demogen.datasets_scripts.runtime.files import read_json, write_json
 from demogen.datasets_scripts.runtime.stamps import STAMP
-from demogen.recipe.changes import by_name, changed
-from demogen.recipe.presets import DEFAULT_PRESET, PRESETS, Settings, cpu
-from demogen.recipe.recipes import READER, RECIPES, recipe_of
+from demogen.recipe.changes import Changes, by_name, changed
+from demogen.recipe.presets import DEFAULT_PRESET, PRESETS, Settings
+from demogen.recipe.recipes import ICL_ARCHITECTURE, PARTS
 from demogen.recipe.run_folder import PLAN
-from demogen.recipe.systems import SYSTEMS
+from demogen.recipe.systems import ARCHITECTURE, SYSTEMS
 from modeling_demogen import InputError
 from modeling_demogen.configuration_demogen import check_settings
 from modeling_demogen.records import located
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in which the settings name the parts
+RETIRED: tuple[str, ...] = ()  # settings that stored plans have, and that are constants now
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Settings, the names that they were built from, and the inputs: each a folder or a Hub id, or None."""
+    """Settings, the names and flags that they were built from, and the inputs: each a folder or a Hub id.
+
+    A plan of format 1 has no record of its flags.
+    """
 
     __pydantic_config__ = ConfigDict(extra="forbid")
 
@@ -32,6 +39,7 @@ class Plan:
     data: str | None = None
     support_set: str | None = None
     init_from: str | None = None
+    flags: dict[str, Any] | None = None
     settings: Settings
 
 
@@ -52,16 +60,16 @@ def read_plan(path: Path) -> Plan:
     saved = read_json(path)
     if not isinstance(saved, dict) or not {"format_version", "recipe", "settings"} <= saved.keys():
         raise InputError(f"{path}: not the settings that a run saved")
-    if saved.pop("format_version") not in range(1, FORMAT_VERSION + 1):
+    if (version := saved.pop("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{path}: not a format that this release reads; upgrade demogen")
     saved.pop("demogen", None)
-    return _checked(saved, path)
+    return _checked(saved, path, version)
 
 
 def find_plan(source: Path) -> tuple[Plan, bool]:
     """The plan in a `settings.json` or in a run's folder, and whether it says which data the run had.
 
-    A finished run of release 0.1 has its settings in `results.json`, with no name for its data or preset.
+    A finished run with no plan has its settings in `results.json`, with no name for its data or preset.
     """
     if not source.exists():
         raise InputError(f"{source}: no such file or run folder")
@@ -72,31 +80,41 @@ def find_plan(source: Path) -> tuple[Plan, bool]:
         raise InputError(f"{source}: there is no {PLAN} in this folder{hint}")
     if not isinstance(results := read_json(path), dict) or "settings" not in results:
         raise InputError(f"{path}: not the results of `demogen run`, so it has no settings")
-    plan = _checked({"preset": DEFAULT_PRESET, "recipe": "veto", "settings": results["settings"]}, path)
+    plan = _checked({"preset": DEFAULT_PRESET, "recipe": "veto", "settings": results["settings"]}, path, 1)
     homes = [source, source.parent] if source.name.startswith("seed-") else [source]
-    built_gscan = any((home / "data" / STAMP).exists() for home in homes)
-    return replace(plan, recipe=recipe_of(plan.preset, by_name(plan.settings))), built_gscan
+    return plan, any((home / "data" / STAMP).exists() for home in homes)
 
 
 def settings_so_far(folder: Path) -> Settings:
-    """The settings of an unfinished run. One from release 0.1 shows only whether it has the reader."""
-    if (folder / PLAN).exists():
-        return read_plan(folder / PLAN).settings
-    config = folder / "bootstrap" / "config.json"
-    has_reader = config.is_file() and read_json(config)["architecture"] == "reader"
-    return changed(cpu(), READER) if has_reader else Settings()
+    """The settings of an unfinished run."""
+    return find_plan(folder)[0].settings
 
 
-def _checked(saved: dict[str, Any], path: Path) -> Plan:
+def implied_parts(values: Changes) -> tuple[str, Changes]:
+    """The recipe and the parts of settings that name neither, as those of format 1 and their bundles do."""
+    composes = values.get(ICL_ARCHITECTURE) == "composer"
+    is_paper = values[ARCHITECTURE] == values.get(ICL_ARCHITECTURE) == "paper"
+    parts = {"proposer": (values["strategy"],), "composer": ("squares" if composes else "in-context",)}
+    recipe = "grid" if composes else "paper" if is_paper else "veto"
+    return recipe, parts if values["method"] == "in-context" else dict.fromkeys(parts, ())
+
+
+def _checked(saved: dict[str, Any], path: Path, version: int) -> Plan:
+    for *owners, last in (name.split(".") for name in RETIRED):
+        with suppress(KeyError, TypeError):
+            del reduce(getitem, owners, saved["settings"])[last]
     try:
         plan = TypeAdapter(Plan).validate_python(saved)
     except ValidationError as error:
         first = error.errors()[0]
         cause = "no such setting" if first["type"] == "unexpected_keyword_argument" else first["msg"]
         raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {cause}") from None
+    if version == 1:
+        recipe, parts = implied_parts(by_name(plan.settings))
+        plan = replace(plan, recipe=recipe, settings=changed(plan.settings, parts))
     for kind, name, known in (
         ("preset", plan.preset, PRESETS),
-        ("recipe", plan.recipe, RECIPES),
+        ("recipe", plan.recipe, PARTS),
         ("system", plan.settings.system, SYSTEMS),
     ):
         if name not in known:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from demogen.train.settings import BootstrapTraining, GeneratorTraining, InContextTraining
+from demogen.train.settings import BootstrapTraining, GeneratorTraining, InContextTraining, Tuning
 from modeling_demogen.configuration_demogen import (
     BootstrapSettings,
     GeneratorSettings,
@@ -26,7 +26,15 @@ class Settings:
     method: Literal["in-context", "bootstrap", "augmented"] = "in-context"
     """What answers: the in-context model, the bootstrap, or a second one that also trains on supports."""
     strategy: str = "demogen"
-    """How supports are found."""
+    """How supports are found for an in-context model, such as heuristic or covr. It is the first proposer."""
+    solver: str = "bootstrap"
+    """What writes drafts: one of ours, an entry point's name, or module:Class."""
+    proposer: tuple[str, ...] = ()
+    """What finds supports, named in the same way. Several may."""
+    composer: tuple[str, ...] = ()
+    """What answers from supports, named in the same way. Several may vote."""
+    pretrained: str | None = None
+    """An encoder-decoder or a causal model, from the Hub or a folder, to fine-tune as the solver."""
     data_seed: int = bounded(0, 0, 2**32 - 1)
     """Seed of the gSCAN that is built when no data is given."""
     data_fraction: float = bounded(1.0, 0)
@@ -48,6 +56,7 @@ class Settings:
     supports: SupportSettings = field(default_factory=SupportSettings)
     retrieval: RetrievalSettings = field(default_factory=RetrievalSettings)
     icl: InContextTraining = field(default_factory=InContextTraining)
+    tuning: Tuning = field(default_factory=Tuning)
 
 
 def tiny() -> Settings:

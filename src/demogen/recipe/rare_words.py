@@ -16,10 +16,11 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from modeling_demogen import DemoGenModel
 from modeling_demogen.modeling_bundle import QUERY_FIELDS
+from modeling_demogen.parts import Query
 from modeling_demogen.records import Record, clean_instruction
 from modeling_demogen.rules import Fit, Pair, explain_most, has_phrase, without_phrase
-from modeling_demogen.supports import solve
-from modeling_demogen.teaching import EDGE, Lesson, Usage, lesson_from
+from modeling_demogen.teaching import Lesson, lesson_from
+from modeling_demogen.usage import EDGE, Usage
 
 RARE_SHARE, RARE_COUNT = 0.001, 10  # a word is rare up to the larger of this share and this many examples
 SAMPLE = 8192  # examples that show the common words, and what ordinary actions look like
@@ -30,6 +31,7 @@ ENOUGH = 5  # changed examples, which no chance would fit to one rule
 RELIABLE = 0.8  # the bootstrap's exact match, below which its plain answers are no basis for a rule
 CHECKED = 128  # examples on which that is measured
 NOTES_SHOWN = 5
+MOST_RARE = 16  # words. With more, rare words are ordinary, as names and numbers are in what people write
 
 
 @dataclass
@@ -52,16 +54,19 @@ def teach_rare_words(bundle: DemoGenModel, data: StoredDataset, adopt: bool = Tr
     most = max(RARE_COUNT, RARE_SHARE * data.sizes["train"])
     rare = {word: _Word(word, count) for word, count in counts.items() if count <= most}
 
-    numbers = data.sample("train", SAMPLE, bundle.config.seed)
-    ordinary = {
-        number: row
-        for number, row in _texts(data, numbers).items()
-        if rare.keys().isdisjoint(row["instruction"].split(" "))
-    }
+    sampled = _texts(data, data.sample("train", SAMPLE, bundle.config.seed))
+    ordinary = {n: row for n, row in sampled.items() if rare.keys().isdisjoint(row["instruction"].split(" "))}
+    if bundle.solver.words is None:
+        actions = Counter(action for row in sampled.values() for action in set(row["actions"]))
+        bundle.usage.actions = sorted(action for action, count in actions.items() if count > RARE_COUNT)
+        if len(rare) > MOST_RARE:
+            kept = {word: after - rare.keys() for word, after in followers.items() if word not in rare}
+            bundle.usage.followers = kept
+            return []
     checked = list(ordinary)[:: max(1, len(ordinary) // CHECKED)]
     if not checked or _exact_match(bundle, list(_rows(data, checked).values())) < RELIABLE:
         if rare and adopt:
-            say("teaching: no rare word is taught, as the bootstrap is not reliable on common ones")
+            say("teaching: no rare word is taught, as the solver is not reliable on common ones")
         return []
     common = [_Word(word, count) for word, count in counts.most_common() if word not in rare]
     _note_wrapping(bundle, data, _with_phrases(bundle.usage, common, ordinary)[:MOST_WORDS])
@@ -150,9 +155,9 @@ def _with_phrases(usage: Usage, words: Iterable[_Word], texts: dict[int, Record]
 
 
 def _answers(bundle: DemoGenModel, queries: Sequence[Record]) -> list[list[str]]:
-    """The bootstrap's, which take a twentieth of the time of the whole bundle's."""
-    episodes = [bundle.processor.encode_query(query) for query in queries]
-    return [bundle.processor.decode_actions(tokens) for tokens in solve(bundle.bootstrap, episodes)]
+    """The solver's, which take a twentieth of the time of the whole bundle's."""
+    asked = [Query({name: row[name] for name in QUERY_FIELDS if name in row}) for row in queries]
+    return [draft.actions for draft in bundle.solver.solve(asked)] if asked else []
 
 
 def _exact_match(bundle: DemoGenModel, rows: Sequence[Record]) -> float:
@@ -190,7 +195,7 @@ def _note_wrapping(bundle: DemoGenModel, data: StoredDataset, words: Sequence[_W
     # Training may never pair a word with some action. That one counts as wrapped, unless only words add it.
     added = {action for fit in shortest.values() for action in fit.prefix + fit.suffix}
     for phrase, fit in sorted(shortest.items(), key=lambda entry: -len(entry[1].wrapped | entry[1].spared)):
-        wraps = fit.wrapped | (set(bundle.processor.symbols) - fit.spared - added)
+        wraps = fit.wrapped | (set(bundle.symbols) - fit.spared - added)
         bundle.usage.wrapping[phrase] = {"wraps": sorted(wraps), "spares": sorted(fit.spared)}
 
 
@@ -246,5 +251,5 @@ def _lessons(
         if not is_unlearnable and _exact_match(bundle, [rows[number] for number in word.rows]) >= 0.5:
             continue
         if not any(has_phrase(word.phrase, lesson.rule.phrase) for lesson in lessons):
-            lessons.append(lesson_from(word.phrase, fits, pairs, bundle.usage, bundle.processor.symbols))
+            lessons.append(lesson_from(word.phrase, fits, pairs, bundle.usage, bundle.symbols))
     return lessons

@@ -1,19 +1,32 @@
 """The named recipes, and the one place where a run's settings are put together.
 
-The layers, each over the last: the preset, the recipe, the system, what the supports require, the flags.
+The layers, each over the last: the preset, the recipe, the system, what the parts require, the flags.
 """
 
 from collections.abc import Callable
+from typing import Any
 
-from demogen.datasets_scripts.strategies import find_strategy
+from demogen.datasets_scripts.strategies import find_strategy, strategy_names
 from demogen.recipe.changes import Changes, by_name, changed, flag
 from demogen.recipe.facts import Facts
-from demogen.recipe.presets import PAPER_PRESETS, PRESETS, Settings
+from demogen.recipe.presets import DEFAULT_PRESET, PAPER_PRESETS, PRESETS, Settings
 from demogen.recipe.systems import ARCHITECTURE, SYSTEMS
+from demogen.train.copying import sized_for
 from modeling_demogen import InputError
 from modeling_demogen.configuration_demogen import COUNTING_ARCHITECTURES, check_settings
-from modeling_demogen.squares import MOST_SQUARES
+from modeling_demogen.edits import MOST_SQUARES
+from modeling_demogen.registry import find_part
 
+# Each recipe's solver, proposers and composers.
+PARTS: dict[str, tuple[str, tuple[str, ...], tuple[str, ...]]] = {
+    "grid": ("bootstrap", ("demogen",), ("squares",)),
+    "text": ("copying", ("edits", "examples"), ("rewrites",)),
+    "paper": ("bootstrap", ("demogen",), ("in-context",)),
+    "veto": ("bootstrap", ("demogen",), ("in-context",)),
+}
+ICL_ARCHITECTURE = "icl.model.architecture"
+# The composers that are an in-context model, which trains on the supports of the first proposer.
+TRAINED_COMPOSERS = ("squares", "in-context")
 READER: Changes = {
     ARCHITECTURE: "reader",
     # The reader guards the referent, so the generator may rewrite all the rest, and need not judge the state.
@@ -24,136 +37,128 @@ READER: Changes = {
     "supports.deletion_rate": 0.9,
     "supports.temperature": 1.3,
     "supports.samples": 32,
-    "icl.model.edits": "manner",
 }
-COMPOSING: Changes = {"supports.ranking": "analogy", "icl.model.architecture": "composer"}
 SHORTEST_USEFUL_RUN = 1.02  # on average; below it, run tokens only enlarge the vocabulary
+QUICK_PRESETS = ("tiny", "cpu")
 
 
-def _no_reader(preset: str, facts: Facts) -> Changes:
+def choose_recipe(preset: str, system: str, facts: Facts) -> tuple[str, str]:
+    """The recipe of a run that names none, and why."""
+    if system == "veto":
+        return "veto", "--system veto names it"
+    if preset in PAPER_PRESETS:
+        return "paper", f"--preset {preset} is the paper's"
+    if facts.has_grid:
+        return "grid", "the states are grids"
+    return "text", "the data has no grid"
+
+
+def build_settings(preset: str, recipe: str, facts: Facts, flags: Changes) -> Settings:
+    """A run's settings, checked. `flags` are the user's, with any system and strategy among them."""
+    budget, system = PRESETS[preset](), SYSTEMS[flags.get("system", "demogen")]
+    asked = {**system, **flags}
+    parts = _parts(recipe, asked, budget)
+    tuned = _TUNINGS[recipe](preset, facts, asked | parts)
+    # The paper's presets spell actions in their own way, which their baselines share.
+    spelling = {"max_run": budget.max_run} if preset in PAPER_PRESETS else {}
+    return with_flags(changed(budget, tuned, system, spelling, parts), {**flags, **parts})
+
+
+def _parts(recipe: str, asked: Changes, budget: Settings) -> dict[str, Any]:
+    """The recipe's parts, with those that the flags exchange."""
+    solver, proposers, composers = PARTS[recipe]
+    solver = asked.get("solver", "pretrained" if asked.get("pretrained") else solver)
+    strategy = asked.get("strategy", "demogen")
+    if "proposer" in asked:
+        proposers = asked["proposer"]
+    elif strategy != "demogen":
+        proposers = (strategy, *proposers[1:] * (recipe != "text"))
+    takes_squares = recipe == "text" or (proposers[:1], asked.get("supports.ranking", "analogy")) == (
+        ("demogen",),
+        "analogy",
+    )
+    architecture = asked.get(ICL_ARCHITECTURE)
+    if "composer" in asked:
+        composers = asked["composer"]
+    elif architecture is not None or strategy != "demogen" or not takes_squares:
+        own = tuple(name for name in composers if name in proposers)
+        composers = ("squares" if architecture == "composer" else "in-context", *own)
+    if not set(composers).isdisjoint(TRAINED_COMPOSERS) or (proposers and proposers[0] in strategy_names()):
+        strategy = proposers[0] if proposers else "demogen"
+    if asked.get("method", budget.method) != "in-context":
+        proposers = composers = ()
+    if asked.get("method") == "augmented":
+        solver = "bootstrap"
+    return {
+        "solver": solver,
+        "proposer": tuple(proposers),
+        "composer": tuple(composers),
+        "strategy": strategy,
+    }
+
+
+def _has_reader(facts: Facts, asked: Changes) -> bool:
+    if ARCHITECTURE in asked:
+        return asked[ARCHITECTURE] == "reader"
+    return asked.get("bootstrap.model.moving_frame", True) and facts.reaches_entities
+
+
+def _veto(preset: str, facts: Facts, asked: Changes) -> Changes:
+    if _has_reader(facts, asked):
+        return {**READER, "icl.model.edits": "manner"}
     # Judging which instructions fit a state takes the generator three times as long to learn.
-    # A smoke run need not learn it.
-    return {} if preset == "tiny" else {"generator.steps": 3 * PRESETS[preset]().generator.steps}
+    return {"generator.steps": 3 * PRESETS[preset]().generator.steps}
 
 
-def _analogy(preset: str, facts: Facts) -> Changes:
-    usual = PRESETS[preset]()
-    changes: dict[str, object] = {"icl.steps": usual.icl.steps * 3 // 4}
-    if facts.reaches_entities:
-        changes |= {**READER, "icl.model.edits": "words", "supports.samples": usual.supports.samples}
+def _grid(preset: str, facts: Facts, asked: Changes) -> Changes:
+    usual, has_reader = PRESETS[preset](), _has_reader(facts, asked)
+    changes: dict[str, object] = {"supports.ranking": "analogy", "supports.count": 3 * MOST_SQUARES}
+    if has_reader:
+        changes = {**READER, **changes, "supports.samples": usual.supports.samples}
         changes |= {"bootstrap.far_share": 0.2, "bootstrap.model.splits_patches": facts.has_pictures}
-        if preset != "tiny":
-            changes |= {"bootstrap.reader_restarts": 4, "bootstrap.nesting_steps": usual.bootstrap.steps // 2}
-        if preset == "cpu":
-            # The reader often solves its task early, and its squares of manners show few kinds of change.
-            changes |= {"bootstrap.trial_share": 0.45, "icl.steps": usual.icl.steps // 2}
-    elif not facts.has_states and preset != "tiny":
-        # All that such a task has to teach is in its instructions' structure, which is slower to learn.
-        changes["bootstrap.steps"] = usual.bootstrap.steps * 5 // 4
-        if facts.action_symbols > usual.bootstrap.model.hidden_size:
-            changes["bootstrap.model.hidden_size"] = usual.bootstrap.model.hidden_size * 3 // 2
+        changes |= {"bootstrap.reader_restarts": 4, "bootstrap.nesting_steps": usual.bootstrap.steps // 2}
+        # The reader often solves its task early.
+        changes["bootstrap.trial_share"] = 0.45 * (preset in QUICK_PRESETS)
     if facts.actions_in_run < SHORTEST_USEFUL_RUN:
         changes["max_run"] = 1
+    if "squares" not in asked["composer"]:
+        return changes
     return changes | {
-        **COMPOSING,
-        "supports.count": 3 * MOST_SQUARES,
+        # Squares of manners show few kinds of change.
+        "icl.steps": usual.icl.steps * (2 if has_reader and preset in QUICK_PRESETS else 3) // 4,
         # A query gives several squares, and a square four episodes.
         "icl.examples": usual.icl.examples and usual.icl.examples // 4,
     }
 
 
-# A recipe gives its changes to a preset, by the preset's name and the facts of the data.
-RECIPES: dict[str, Callable[[str, Facts], Changes]] = {
-    "analogy": _analogy,
-    "veto": lambda preset, facts: READER,
-    "no-reader": _no_reader,
-    "paper": lambda preset, facts: {},
-}
-# What `--system demogen` means, with the default strategy and a preset that is not the paper's.
-DEFAULT_RECIPE = "analogy"
-# Settings that only the veto recipe and its variants read. A flag for one of them selects that recipe.
-VETO_SETTINGS = (
-    "method",
-    ARCHITECTURE,
-    "bootstrap.model.moving_frame",
-    "supports.ranking",
-    "supports.surprise_margin",
-    "supports.single_edits",
-    "supports.draft",
-    "supports.veto",
-    "supports.gold_filter",
-    "icl.spoil_share",
-    "icl.hide_share",
-    "icl.thin_share",
-    "icl.copy_share",
-    "icl.permute_actions",
-    "icl.permute_words",
-    "icl.model.architecture",
-    "icl.model.support_states",
-    "icl.model.sees_query",
-    "icl.model.edits",
-)
-
-
-def veto_flags(flags: Changes) -> list[str]:
-    """Those of the user's flags that select the veto recipe, as typed. A flag that asks for analogy wins."""
-    if flags.items() & COMPOSING.items():
-        return []
-    return [flag(name, value) for name, value in flags.items() if name in VETO_SETTINGS]
-
-
-def choose_recipe(preset: str, system: str, strategy: str, facts: Facts, flags: Changes) -> str:
-    """The recipe of a new run."""
-    is_default = system == strategy == "demogen" and preset not in PAPER_PRESETS and not veto_flags(flags)
-    if is_default:
-        return DEFAULT_RECIPE
-    # Whoever names another bootstrap and also its ranking has adapted the veto recipe by hand.
-    other_bootstrap = flags.get(ARCHITECTURE, "reader") != "reader" and "supports.ranking" not in flags
-    rules_out_reader = other_bootstrap or flags.get("bootstrap.model.moving_frame") is False
-    return _veto_recipe(preset, system, has_reader=facts.is_benchmark and not rules_out_reader)
-
-
-def released_recipe(preset: str, system: str, facts: Facts) -> str:
-    """The recipe of a run that release 0.1 started. Its folder does not say."""
-    return _veto_recipe(preset, system, has_reader=facts.is_benchmark and preset != "tiny")
-
-
-def recipe_of(preset: str, values: Changes) -> str:
-    """The recipe that suits finished settings, such as a bundle's, which do not name theirs."""
-    if values.get("icl.model.architecture") == "composer":
-        return "analogy"
-    if values[ARCHITECTURE] == "reader":
-        return "veto"
-    return "paper" if preset in PAPER_PRESETS else "no-reader"
-
-
-def _veto_recipe(preset: str, system: str, has_reader: bool) -> str:
-    architecture = SYSTEMS[system].get(ARCHITECTURE)
-    if architecture == "reader":
-        return "veto"
+def _paper(preset: str, facts: Facts, asked: Changes) -> Changes:
+    """The paper's method, which its own presets already are, at another preset's budget."""
     if preset in PAPER_PRESETS:
-        return "paper"
-    return "veto" if has_reader and architecture is None else "no-reader"
+        return {}
+    sampling = ("temperature", "corruption", "single_edits", "ranking")
+    paper = by_name(PRESETS["paper"]())
+    changes = {f"supports.{name}": paper[f"supports.{name}"] for name in sampling}
+    changes |= {ARCHITECTURE: "paper", "max_run": 1, "teach": False, "generator.state_only_share": 0.0}
+    return changes | SYSTEMS["dg-permute-actions"]
 
 
-def build_settings(
-    preset: str,
-    system: str,
-    strategy: str,
-    facts: Facts,
-    flags: Changes | None = None,
-    recipe: str | None = None,
-) -> Settings:
-    """A run's settings, checked. `flags` are the user's, and `recipe` replaces the usual choice."""
-    flags = flags or {}
-    recipe = recipe or choose_recipe(preset, system, strategy, facts, flags)
-    names = {"system": system, "strategy": strategy}
-    budget = PRESETS[preset]()
-    # The paper's presets spell actions in their own way, which their baselines share.
-    spelling = {"max_run": budget.max_run} if preset in PAPER_PRESETS else {}
-    return with_flags(
-        changed(budget, RECIPES[recipe](preset, facts), SYSTEMS[system], spelling, names), flags
-    )
+def _text(preset: str, facts: Facts, asked: Changes) -> Changes:
+    if asked["solver"] != "copying":
+        return {}
+    # The data decides the size of the solver, and the preset how much more or less than usual to train it.
+    sized, steps = sized_for(facts.data), PRESETS[preset]().bootstrap.steps
+    needed = sized.get("bootstrap.steps", steps)
+    scaled = needed * steps // PRESETS[DEFAULT_PRESET]().bootstrap.steps
+    return sized | {"bootstrap.steps": max(scaled, min(needed, steps))}
+
+
+# What a recipe changes in a preset, by the preset's name, the facts of the data, and the flags and parts.
+_TUNINGS: dict[str, Callable[[str, Facts, Changes], Changes]] = {
+    "grid": _grid,
+    "text": _text,
+    "paper": _paper,
+    "veto": _veto,
+}
 
 
 def with_flags(settings: Settings, flags: Changes) -> Settings:
@@ -167,17 +172,19 @@ def with_flags(settings: Settings, flags: Changes) -> Settings:
 def _required(settings: Settings) -> dict[str, tuple[object, str]]:
     """The values without which the in-context model cannot use its supports, each with the reason."""
     required: dict[str, tuple[object, str]] = {}
-    strategy = f"--strategy {settings.strategy}"
-    if find_strategy(settings.strategy).other_states:
+    if set(settings.composer).isdisjoint(TRAINED_COMPOSERS):
+        return required
+    strategy, ranking = f"--strategy {settings.strategy}", f"supports.ranking {settings.supports.ranking}"
+    if "squares" in settings.composer:
+        required[ICL_ARCHITECTURE] = ("composer", "the composer squares")
+        if settings.strategy == "demogen":
+            required["supports.ranking"] = ("analogy", "the composer squares, which needs squares")
+    elif find_strategy(settings.strategy).other_states:
         reason = f"{strategy}, whose supports come from other states"
         required |= dict.fromkeys(("icl.model.support_states", "icl.model.sees_query"), (True, reason))
     if settings.strategy != "demogen" or settings.supports.ranking != "manner":
-        source = (
-            f"supports.ranking {settings.supports.ranking}" if settings.strategy == "demogen" else strategy
-        )
+        source = ranking if settings.strategy == "demogen" else strategy
         required["icl.model.edits"] = ("words", f"{source}, whose supports differ in more than their manner")
-    if settings.icl.model.architecture == "composer" and settings.strategy == "demogen":
-        required["supports.ranking"] = ("analogy", "the composer, which needs squares")
     return required
 
 
@@ -187,8 +194,18 @@ def _validate(settings: Settings) -> None:
     for name, (value, reason) in _required(settings).items():
         if values[name] != value:
             raise InputError(f"{flag(name, values[name])} conflicts with {reason}; leave the flag out")
-    models = [ARCHITECTURE, *["icl.model.architecture"] * (settings.method == "in-context")]
-    for name in models:
+    find_strategy(settings.strategy)
+    for role in ("solver", "proposer", "composer"):
+        for name in [settings.solver] if role == "solver" else values[role]:
+            if (role, name) != ("proposer", settings.strategy):
+                find_part(name, role)
+    if "in-context" in settings.composer and values[ICL_ARCHITECTURE] == "composer":
+        raise InputError(
+            "the composer in-context reads no squares; give --composer squares, or another model"
+        )
+    if (settings.solver == "pretrained") != (settings.pretrained is not None):
+        raise InputError("--pretrained MODEL is for the solver pretrained, which needs it")
+    for name in [ARCHITECTURE, *[ICL_ARCHITECTURE] * (settings.method == "in-context")]:
         if settings.max_loop > 1 and values[name] in COUNTING_ARCHITECTURES:
             raise InputError(f"{name} {values[name]} cannot read loops; add --max-loop 1")
     by_manner = settings.strategy == "demogen" and settings.supports.ranking == "manner"

@@ -1,57 +1,46 @@
-"""The stages of a run, in order. Each makes what it needs first, and none is done twice."""
+"""A run: fit each part, put them in a bundle, and score it. A rerun goes on where the last one stopped."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from demogen.datasets_scripts.builder import build_dataset
-from demogen.datasets_scripts.runtime.files import atomic, write_json
-from demogen.datasets_scripts.runtime.processes import main_first, owning, processes
+from demogen.datasets_scripts.runtime.digests import file_digest
+from demogen.datasets_scripts.runtime.files import atomic, read_json, write_json
+from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, say
 from demogen.datasets_scripts.runtime.stamps import check_same, check_stamp, claim, weights_fingerprint
-from demogen.datasets_scripts.runtime.workers import meanwhile, usable_cores
 from demogen.datasets_scripts.storage import MANIFEST, StoredDataset, open_dataset
-from demogen.datasets_scripts.storage.sampling import sample_episodes
-from demogen.datasets_scripts.storage.vocabulary import learn_processor
-from demogen.datasets_scripts.strategies import Resources, Strategy, find_strategy
-from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
-from demogen.datasets_scripts.strategies.support_sets import (
-    describe_support_set,
-    require_made_with,
-    support_settings,
-    write_support_set,
-)
+from demogen.datasets_scripts.storage.repeats import overlap_line, refuse_contradictions
+from demogen.datasets_scripts.strategies import find_strategy
+from demogen.datasets_scripts.strategies.leaks import with_target_first
 from demogen.evaluation.scoring import evaluate
 from demogen.loading import attach_results
+from demogen.recipe.changes import by_name
+from demogen.recipe.model_stages import ModelStages
+from demogen.recipe.needs import part_classes, stored_name
 from demogen.recipe.plans import Plan, save_plan
 from demogen.recipe.presets import Settings
 from demogen.recipe.rare_words import teach_rare_words
 from demogen.recipe.run_folder import RunFolder, has_stages
-from demogen.recipe.starting_point import StartingPoint, WarmStart
-from demogen.train.bootstrap import train_bootstrap
-from demogen.train.calibration import calibrate
-from demogen.train.composer import train_composer
-from demogen.train.familiarity import learn_familiarity
-from demogen.train.generator import train_generator
-from demogen.train.grounding import COUNTED, READ, learn_grounding
-from demogen.train.icl import train_icl
-from demogen.train.loop import FINISHED, Curve, Stage
+from demogen.recipe.starting_point import StartingPoint
+from demogen.train.calibration import calibrate, learn_form
+from demogen.train.provenance import note_provenance
 from demogen.train.settings import Runtime
-from modeling_demogen import (
-    BootstrapModel,
-    DemoGenModel,
-    DemoGenProcessor,
-    GeneratorModel,
-    InContextModel,
-    InputError,
-)
-from modeling_demogen.familiarity import FAMILIARITY_FILE, Familiarity
-from modeling_demogen.grounding import GROUNDING_FILE, Grounding
+from demogen.train.workshop import Workshop
+from modeling_demogen import DemoGenModel, InputError
+from modeling_demogen.answering import Working
+from modeling_demogen.grounding import Grounding
 from modeling_demogen.hub import SavedFiles
+from modeling_demogen.part_files import part_folder
+from modeling_demogen.parts import Part, Proposer, Solver
+from modeling_demogen.records import Record
+from modeling_demogen.registry import BUILT_IN
 
-DEV_QUERIES = 1024
+DEV_RESULTS = "dev-results.json"
 
 
 class Run:
@@ -73,8 +62,7 @@ class Run:
     ) -> None:
         self.plan, self.out, self.runtime = plan, out, runtime or Runtime()
         self.settings = settings = plan.settings
-        self._strategy_class = find_strategy(settings.strategy)
-        self._support_seed = settings.seed if settings.support_seed is None else settings.support_seed
+        self._classes, self._parts = part_classes(settings), dict[str, Any]()
         self._folder, self._data_folder = RunFolder(out, reuse), data_folder or out / "data"
         self._given_data = None if plan.data is None else open_dataset(plan.data)
         self._given_supports = None if plan.support_set is None else open_dataset(plan.support_set)
@@ -90,14 +78,6 @@ class Run:
             self._save_plan()
             yield self
 
-    @property
-    def stages(self) -> list[str]:
-        """The models that this run trains."""
-        if self.settings.method == "bootstrap":
-            return ["bootstrap"]
-        last = "icl" if self.settings.method == "in-context" else "augmented"
-        return ["bootstrap", *["generator"] * self._strategy_class.needs_generator, last]
-
     @cached_property
     def data(self) -> StoredDataset:
         data = self._given_data or build_gscan(self.settings, self._data_folder, self._folder)
@@ -105,74 +85,70 @@ class Run:
             raise InputError(
                 f"{data.folder}: training needs a {missing[0]} split; it has {', '.join(data.sizes)}"
             )
+        refuse_contradictions(data)
+        if overlap := overlap_line(data):
+            say(f"note: {overlap}")
         return with_target_first(data) if self.settings.target_first else data
 
     @cached_property
-    def processor(self) -> DemoGenProcessor:
-        if self._warm_start is not None:
-            return self._warm_start.processor
-        processor = learn_processor(self.data, self.settings.max_run, self.settings.max_loop)
-        return keeping_order(processor) if self.settings.target_first else processor
+    def models(self) -> ModelStages:
+        def propose(rows: Sequence[Record]) -> list[list[Record]]:
+            return [each.supports for each in self.proposed(rows, [self.settings.strategy])]
 
-    @cached_property
-    def bootstrap(self) -> BootstrapModel:
-        return self._acquainted(
-            "bootstrap", self._trained("bootstrap", BootstrapModel, train_bootstrap, self.data)
-        )
+        given = self._start, self._given_supports, propose
+        return ModelStages(self.settings, self.data, self._folder, self.runtime, *given)
 
-    @cached_property
-    def generator(self) -> GeneratorModel:
-        return self._trained("generator", GeneratorModel, train_generator, self.data)
+    def model(self, name: str) -> Any:
+        """The trained "bootstrap", "generator" or "icl"."""
+        if name == "bootstrap" and self.settings.method == "augmented":
+            name = "augmented"
+        return getattr(self.models, name)
 
-    @cached_property
-    def supports(self) -> StoredDataset:
-        strategy, resources = self.settings.strategy, self._resources
-        if (given := self._given_supports) is not None:
-            require_made_with(given, resources, strategy)
-            return given
-        examples = self.settings.icl.examples
-        limits = {"train": examples, "dev": min(DEV_QUERIES, examples or DEV_QUERIES)}
-        self._folder.borrow("supports", describe_support_set(strategy, resources, limits), MANIFEST)
-        with self._folder.timed("supports", is_repeat=(self.out / "supports" / MANIFEST).exists()):
-            return write_support_set(strategy, resources, limits, self.out / "supports")
+    def part(self, name: str) -> Any:
+        """A fitted part, as it comes back from its files."""
+        if name not in self._parts:
+            part, workshop = self._classes[name](), self._workshop(name)
+            if part.models:
+                part.fit(workshop)
+            else:
+                part.load(self._folder.fitted(name, self._stamp(name), self._classes[name](), workshop))
+            self._parts[name] = part
+        return self._parts[name]
 
-    @cached_property
-    def icl(self) -> InContextModel:
-        if self.settings.icl.model.architecture == "composer":
-            return self._trained("icl", InContextModel, train_composer, self.supports, self.bootstrap)
-        has_drafts = self.settings.supports.draft
-        return self._trained("icl", InContextModel, train_icl, self.supports, has_drafts, self.bootstrap)
+    @property
+    def solver(self) -> Solver:
+        return self._assembled([], []).solver
 
-    @cached_property
-    def augmented(self) -> BootstrapModel:
-        model = self._trained("augmented", BootstrapModel, train_bootstrap, self.data, self.supports)
-        return self._acquainted("augmented", model)
+    def proposed(self, rows: Sequence[Record], proposers: Sequence[str] | None = None) -> list[Working]:
+        """The rows that the solver can read, each with its `parsed.query`, `draft` and `supports`."""
+        bundle, parsed = self._assembled(self.settings.proposer if proposers is None else proposers, []), []
+        for row in rows:
+            with suppress(InputError):
+                parsed.append(bundle.parse(row))
+        answering = bundle.answering()
+        return answering.worked_out(answering.drafted(parsed), list_supports=True)
 
     @cached_property
     def bundle(self) -> DemoGenModel:
-        """The bundle, which is then also saved in `model`."""
+        """The bundle, as it is then saved in `model`."""
         self._check_ahead()
-        bundle, folder = self._assemble().to(processes().device), self.out / "model"
-        with main_first() as is_main:
-            if is_main and not folder.exists():
-                with self._folder.timed("teaching"):
-                    teach_rare_words(bundle, self.data, adopt=self.settings.teach)
-                if self._warm_start is not None:
-                    self._warm_start.keep_lessons(bundle)
-                with self._folder.timed("calibration"):
-                    answerer = "augmented" if self.settings.method == "augmented" else "bootstrap"
-                    bundle.grounding = Grounding.load(SavedFiles(self.out / answerer, {}))
-                    bundle.config.calibration = calibrate(bundle, self.data)
-                with atomic(folder) as scratch:
-                    bundle.save_pretrained(scratch)
-                    claim(scratch, {"teach": self.settings.teach})
-        saved = DemoGenModel.from_pretrained(folder)
+        folder = self.out / "model"
+        self.models.train_first_models()
+        bundle = self._assembled(self.settings.proposer, self.settings.composer)
+        if not self._folder.has("model"):
+            self._complete(bundle)
+            with main_first() as is_main:
+                if is_main:
+                    note_provenance(bundle, self.data, bundle.processor, self._start and self._start.bundle)
+                    with atomic(folder) as scratch:
+                        bundle.save_pretrained(scratch)
+                        claim(scratch, self._bundle_stamp)
+                    for name in self._classes:
+                        _drop_checkpoints(self.out / part_folder(name))
+        saved = DemoGenModel.from_pretrained(folder).to(processes().device)
         check_same(_identity(saved), _identity(bundle), folder)
-        bundle.usage, bundle.grounding = saved.usage, saved.grounding
-        bundle.bootstrap.familiarity = saved.bootstrap.familiarity
-        bundle.config.calibration = saved.config.calibration
-        bundle.set_rules(saved.rules)
-        return bundle
+        self._parts.clear()
+        return saved
 
     def results(self) -> dict[str, Any]:
         """Every stage, and then `results.json`."""
@@ -180,107 +156,136 @@ class Run:
         self._check_limit()
         bundle = self.bundle
         with self._folder.timed("evaluation", is_repeat=(self.out / "results.json").exists()):
-            results = evaluate(bundle, self.data, settings.limit, settings.seed, out=predictions)
+            results = self._scores(bundle, predictions)
         with main_first() as is_main:
             results["recipe"], results["settings"] = self.plan.recipe, asdict(settings)
             if self._start is not None:
                 results["init_from"] = {"source": self._start.source, "fingerprint": self._start.fingerprint}
             results["seconds"] = self._folder.seconds()
-            results["learning_curves"] = self._folder.curves(self.stages)
+            results["learning_curves"] = self._folder.curves(self.models.stages, self._fitted)
             if is_main:
                 attach_results(self.out / "model", results)
                 write_json(self.out / "results.json", results)
         return results
 
-    @cached_property
-    def _warm_start(self) -> WarmStart | None:
-        return WarmStart(self._start, self.data, self.settings.target_first) if self._start else None
+    def _scores(self, bundle: DemoGenModel, predictions: Path) -> dict[str, Any]:
+        """Those on `dev` are from before any training on it."""
+        given = bundle, self.data, self.settings.limit, self.settings.seed
+        if bundle.config.trained_on_dev is None:
+            return evaluate(*given, out=predictions)
+        early = read_json(self.out / DEV_RESULTS) | {"bundle": bundle.fingerprint()}
+        results = evaluate(*given, out=predictions) if self.data.sizes.keys() - {"train", "dev"} else early
+        return results | {"splits": early["splits"] | results["splits"]}
 
-    @cached_property
-    def _resources(self) -> Resources:
-        if self._strategy_class.needs_generator:
-            self._train_side_by_side()
-        bootstrap, settings = self.bootstrap, self.settings
-        generator = self.generator if self._strategy_class.needs_generator else None
-        return Resources(
-            self.data,
-            self.processor,
-            generator,
-            bootstrap,
-            settings.supports,
-            self._support_seed,
-            settings.retrieval,
-            self.out / "strategy",
-        )
-
-    def _train_side_by_side(self) -> None:
-        """Train the generator on a second core, if there is one, while the bootstrap trains."""
-        is_begun = any((self.out / name / FINISHED).exists() for name in ("bootstrap", "generator"))
-        if is_begun or usable_cores() < 2 or self.runtime.report_to:
-            return
-
-        def train_apart() -> dict[str, float]:
-            self._folder.kept_seconds = {}  # two processes must not write one file
-            _ = self.generator
-            return self._folder.kept_seconds
-
-        _ = self.processor  # which both need
-        with meanwhile(train_apart) as seconds:
-            _ = self.bootstrap
-            self._folder.add_seconds(seconds())
-        self.generator = GeneratorModel.from_pretrained(self.out / "generator")
-
-    def _acquainted(self, name: str, model: BootstrapModel) -> BootstrapModel:
-        """Give a trained bootstrap its familiarity, and keep that in its folder with the grounding."""
-        folder = self.out / name
+    def _complete(self, bundle: DemoGenModel) -> None:
+        """Teach rare words, weigh the vote on held-out rows, and let the parts take those rows in."""
+        finishing = [name for name, part in self._classes.items() if part.finish is not Part.finish]
         with main_first() as is_main:
-            if is_main and not (folder / FAMILIARITY_FILE).exists():
-                with self._folder.timed("familiarity"):
-                    examples, dev = (
-                        sample_episodes(self.data, split, limit, 0, self.processor.encode_query)
-                        for split, limit in (("train", COUNTED), ("dev", READ))
-                    )
-                    grounding = learn_grounding(examples, dev, self.processor, model)
-                    write_json(folder / GROUNDING_FILE, grounding.to_dict())
-                    familiarity = learn_familiarity(self.data, self.processor, grounding)
-                    write_json(folder / FAMILIARITY_FILE, familiarity.to_dict())
-        model.familiarity = Familiarity.load(SavedFiles(folder, {}))
-        return model
+            if is_main:
+                with self._folder.timed("teaching"):
+                    teach_rare_words(bundle, self.data, adopt=self.settings.teach)
+                if self._start is not None:
+                    self._start.keep_lessons(bundle)
+                with self._folder.timed("calibration"):
+                    calibrate(bundle, self.data, self._workshop("vote").trial.hard if finishing else [])
+        if finishing and self._workshop("vote").spare:
+            scores = evaluate(bundle, self.data, self.settings.limit, self.settings.seed, ["dev"])
+            with main_first() as is_main:
+                if is_main:
+                    write_json(self.out / DEV_RESULTS, scores)
+            bundle.config.trained_on_dev = self.data.content_hash
+        for name in finishing:
+            with self._folder.timed(f"{name}, finishing"):
+                self.part(name).finish(self._workshop(name))
 
-    def _assemble(self) -> DemoGenModel:
+    def _assembled(self, proposers: Sequence[str], composers: Sequence[str]) -> DemoGenModel:
+        """A bundle of the solver and these parts."""
         settings = self.settings
+        parts = {stored_name(name): self.part(name) for name in [settings.solver, *proposers, *composers]}
+        needed = {model for part in parts.values() for model in part.models}
+        has_strategy = settings.strategy in proposers and "bootstrap" in self.models.stages
+        if has_strategy:
+            needed |= {"bootstrap", "generator"}.intersection(self.models.stages)
+        models = [self.model(name) if name in needed else None for name in ("generator", "bootstrap", "icl")]
+        strategy = find_strategy(settings.strategy)
         names = [name for name in (settings.system, settings.strategy) if name != "demogen"]
-        labels: dict[str, Any] = {
-            "system": "+".join(names) or "demogen",
-            "strategy": "none" if settings.method == "bootstrap" else settings.strategy,
-            "oracle": self._strategy_class.oracle and settings.method != "bootstrap",
-            "seed": settings.seed,
-        }
-        if settings.method != "in-context":
-            answerer = self.bootstrap if settings.method == "bootstrap" else self.augmented
-            # The gold filter saw only training queries here, which is no leak.
-            unused = replace(settings.supports, gold_filter=False)
-            return DemoGenModel.from_parts(None, answerer, None, self.processor, unused, **labels)
-        icl, resources = self.icl, self._resources
-        strategy: Strategy = self._strategy_class(resources)
-        return DemoGenModel.from_parts(
-            resources.generator,
-            self.bootstrap,
-            icl,
-            self.processor,
-            settings.supports,
-            strategy.retriever,
-            **labels,
+        bundle = DemoGenModel.from_parts(
+            *models,
+            self.models.processor if needed else None,
+            # Without a composer, the gold filter saw only training queries, which is no leak.
+            replace(settings.supports, gold_filter=settings.supports.gold_filter and bool(composers)),
+            strategy(self.models.resources).retriever if has_strategy else None,
+            parts,
+            recipe=self.plan.recipe,
+            solver=settings.solver,
+            proposers=[*map(stored_name, proposers)],
+            composers=list(composers),
+            separator=self.data.separator,
+            form=self._form,
+            system="+".join(names) or "demogen",
+            strategy="none" if settings.method == "bootstrap" else settings.strategy,
+            oracle=strategy.oracle and settings.method != "bootstrap",
+            seed=settings.seed,
         )
+        if needed:
+            answerer = "augmented" if settings.method == "augmented" else "bootstrap"
+            bundle.grounding = Grounding.load(SavedFiles(self.out / answerer, {}))
+        return bundle.to(processes().device)
+
+    @cached_property
+    def _form(self) -> dict[str, Any]:
+        return learn_form(self.data).to_dict()
+
+    @property
+    def _fitted(self) -> list[str]:
+        """The parts that have folders of their own."""
+        return [name for name, part in self._classes.items() if not part.models]
+
+    @property
+    def _teachers(self) -> list[str]:
+        return [name for name in self.settings.proposer if self._classes[name].sample is not Proposer.sample]
+
+    def _workshop(self, name: str) -> Workshop:
+        return Workshop(
+            self.data,
+            self.settings,
+            self.out / part_folder(name),
+            self.settings.seed,
+            self.runtime,
+            self,
+            lambda: [self.part(teacher) for teacher in self._teachers if teacher != name],
+            self._start and self._start.bundle.parts.get(name),
+        )
+
+    def _stamp(self, name: str) -> dict[str, Any]:
+        """A part is fitted again if its data, its settings or those of a part that it may ask are others."""
+        settings = self.settings
+        if name == settings.solver:
+            asked = self._teachers
+        else:
+            asked = [] if name in self._teachers else [settings.solver, *self._teachers]
+            asked += settings.proposer if name not in settings.proposer else []
+        reads = tuple(read for each in (name, *asked) for read in self._classes[each].reads)
+        values = {key: value for key, value in by_name(settings).items() if key.startswith(reads)}
+        stamp = {"data": self.data.content_hash, "seed": settings.seed, "with": sorted({*asked})}
+        stamp["init_from"] = self._start and self._start.fingerprint
+        if stored_name(name) == name and name not in BUILT_IN:  # an experiment's file changes often
+            stamp["code"] = file_digest(Path(inspect.getfile(self._classes[name])))[:16]
+        return stamp | {key: value for key, value in values.items() if not key.endswith("checkpoint_every")}
+
+    @property
+    def _bundle_stamp(self) -> dict[str, Any]:
+        names = ("teach", "solver", "proposer", "composer")
+        return {name: getattr(self.settings, name) for name in names} | {
+            "parts": {name: self._stamp(name) for name in self._fitted}
+        }
 
     def _check_ahead(self) -> None:
         """Refuse changed settings now, and not when their stage comes."""
-        check_stamp(self.out / "model", {"teach": self.settings.teach})
-        if self.settings.method != "bootstrap" and self._given_supports is None:
-            asked = {"strategy": self.settings.strategy, "supports": support_settings(self.settings.supports)}
-            check_stamp(self.out / "supports", asked)
-        for name in self.stages:
-            check_stamp(self.out / name, self._stamp(name))
+        self.models.check_ahead()
+        for name in self._fitted:
+            check_stamp(self.out / part_folder(name), self._stamp(name))
+        check_stamp(self.out / "model", self._bundle_stamp)
 
     def _check_limit(self) -> None:
         check_stamp(self.out / "predictions", {"limit": self.settings.limit})
@@ -297,44 +302,10 @@ class Run:
             if is_main:
                 save_plan(self.plan, self.out)
 
-    def _training(self, name: str) -> Any:
-        return getattr(self.settings, "bootstrap" if name == "augmented" else name)
 
-    def _stamp(self, name: str) -> dict[str, Any]:
-        training = asdict(self._training(name))
-        del training["checkpoint_every"]  # it changes no weight
-        stamp = {"data": self.data.content_hash, "seed": self._seed(name), name: training}
-        if self._start is not None:
-            stamp["init_from"] = self._start.fingerprint
-        if name != "generator":
-            stamp |= {"max_run": self.settings.max_run, "max_loop": self.settings.max_loop}
-        if name == "icl":
-            stamp["supports"] = {"draft": self.settings.supports.draft}
-        return stamp
-
-    def _seed(self, name: str) -> int:
-        return self.settings.seed if name == self.stages[-1] else self._support_seed
-
-    def _trained(
-        self,
-        name: str,
-        model_class: Any,
-        train: Callable[..., tuple[Any, Curve]],
-        examples: StoredDataset,
-        *more: Any,
-    ) -> Any:
-        stamp = self._stamp(name)
-        if name in ("icl", "augmented"):
-            stamp["support_set"] = self.supports.content_hash
-        initialize = self._warm_start.initializer(name, self._training(name)) if self._warm_start else None
-        stage = Stage(name, self.out / name, self._seed(name), self.runtime, initialize)
-        folder = self._folder.trained(
-            name,
-            stamp,
-            self.processor,
-            lambda: train(examples, self.processor, self._training(name), stage, *more),
-        )
-        return model_class.from_pretrained(folder).to(processes().device)
+def _drop_checkpoints(folder: Path) -> None:
+    for path in folder.glob("*checkpoint.safetensors"):
+        path.unlink()
 
 
 def build_gscan(settings: Settings, folder: Path, run: RunFolder) -> StoredDataset:

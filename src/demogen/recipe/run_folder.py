@@ -10,20 +10,24 @@ from typing import Any
 
 from demogen import __version__
 from demogen.datasets_scripts.runtime.files import LOCK_NAME, atomic, read_json, write_json
-from demogen.datasets_scripts.runtime.processes import main_first, processes, say
+from demogen.datasets_scripts.runtime.processes import agreed, main_first, processes, say
 from demogen.datasets_scripts.runtime.stamps import STAMP, check_same, check_stamp, claim, has_stamp
 from demogen.train.loop import CHECKPOINT, FINISHED, Curve
-from modeling_demogen import DemoGenProcessor, InputError
+from demogen.train.workshop import Workshop
+from modeling_demogen import InputError
+from modeling_demogen.part_files import part_folder
+from modeling_demogen.parts import Part
 
 PLAN = "settings.json"
 _MODELS = ("bootstrap", "generator", "icl", "augmented")
+FITTED = "fitted"  # in a part's folder, which also has its checkpoints
 _STAGES = ("model", *_MODELS, "predictions")
-_WRITTEN_OVER = ("results.json", *_STAGES)
+_WRITTEN_OVER = ("results.json", "parts", *_STAGES)
 
 
 def has_stages(folder: Path) -> bool:
     """Whether a run has started anything here that depends on its recipe."""
-    return any((folder / name / STAMP).exists() for name in _STAGES)
+    return any((folder / name / STAMP).exists() for name in _STAGES) or any(folder.glob(f"parts/*/{STAMP}"))
 
 
 @dataclass
@@ -41,7 +45,7 @@ class RunFolder:
         """Refuse a folder that is no run's, but has something where a run would write."""
         if self.path.is_file():
             raise InputError(f"{self.path}: this is a file, but --out names a folder")
-        if not any(self.path.glob(f"*/{STAMP}")):
+        if not any(self.path.glob(f"*/{STAMP}")) and not has_stages(self.path):
             for path in (self.path / name for name in _WRITTEN_OVER):
                 if path.is_file() or any(path.glob("[!.]*")):
                     raise InputError(f"{path} is in the way of the run; choose another --out")
@@ -63,32 +67,57 @@ class RunFolder:
                     with atomic(self.path / name) as scratch:
                         shutil.copytree(source, scratch, ignore=shutil.ignore_patterns(LOCK_NAME))
 
+    def has(self, name: str) -> bool:
+        return agreed((self.path / name).exists)
+
     def trained(
         self,
         name: str,
         stamp: dict[str, Any],
-        processor: DemoGenProcessor,
         train: Callable[[], tuple[Any, Curve]],
+        save: Callable[[Any, Path], None],
+        label: str | None = None,
     ) -> Path:
-        """The folder of a finished model, after training it if need be."""
+        """The folder of a finished stage, after training it if need be.
+
+        The checkpoint stays until the mark is there, so a kill in between loses nothing.
+        """
         folder = self.path / name
         self.borrow(name, stamp, FINISHED)
-        is_finished = (folder / FINISHED).exists()
         with main_first() as is_main:
             if is_main:
                 claim(folder, stamp)
-        if is_finished:
-            say(f"{name}: already trained, in {folder}")
+        if self.has(f"{name}/{FINISHED}"):
+            say(f"{label or name}: already trained, in {folder}")
             return folder
-        with self.timed(name):
-            model, curve = train()
+        with self.timed(label or name):
+            trained, curve = train()
             with main_first() as is_main:
                 if is_main:
-                    _finish(folder, model, processor, curve)
+                    save(trained, folder)
+                    write_json(folder / FINISHED, {"demogen": __version__, "curve": curve})
+                    for checkpoint in folder.glob(f"*{CHECKPOINT}"):
+                        checkpoint.unlink()
         return folder
 
-    def curves(self, names: Sequence[str]) -> dict[str, Curve]:
-        return {name: read_json(self.path / name / FINISHED)["curve"] for name in names}
+    def fitted(self, name: str, stamp: dict[str, Any], part: Part, workshop: Workshop) -> Path:
+        """The folder that a part has saved itself in, after fitting it if need be."""
+
+        def fit() -> tuple[Part, Curve]:
+            part.fit(workshop)
+            return part, workshop.curve
+
+        def save(part: Part, folder: Path) -> None:
+            shutil.rmtree(folder / FITTED, ignore_errors=True)
+            (folder / FITTED).mkdir()
+            part.save(folder / FITTED)
+
+        return self.trained(part_folder(name), stamp, fit, save, label=name) / FITTED
+
+    def curves(self, models: Sequence[str], parts: Sequence[str]) -> dict[str, Curve]:
+        folders = {name: name for name in models} | {name: part_folder(name) for name in parts}
+        curves = {name: read_json(self.path / folder / FINISHED)["curve"] for name, folder in folders.items()}
+        return {name: curve for name, curve in curves.items() if curve}
 
     def seconds(self) -> dict[str, float]:
         path = self.path / "seconds.json"
@@ -107,19 +136,3 @@ class RunFolder:
             write_json(self.path / "seconds.json", self.seconds() | seconds)
         else:
             self.kept_seconds |= seconds
-
-
-def _finish(folder: Path, model: Any, processor: DemoGenProcessor, curve: Curve) -> None:
-    """The checkpoint stays until the mark is there, so a kill in between loses nothing."""
-    saved = folder / "saved"
-    shutil.rmtree(saved, ignore_errors=True)
-    with atomic(saved) as scratch:
-        model.save_pretrained(scratch)
-        processor.save_pretrained(scratch)
-    for path in sorted(saved.iterdir()):
-        shutil.rmtree(folder / path.name, ignore_errors=True)
-        path.replace(folder / path.name)
-    saved.rmdir()
-    write_json(folder / FINISHED, {"demogen": __version__, "curve": curve})
-    for checkpoint in folder.glob(f"*{CHECKPOINT}"):
-        checkpoint.unlink()

@@ -8,10 +8,12 @@ from typing import Any
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
+from demogen.datasets_scripts.strategies import proposer
 from demogen.datasets_scripts.strategies.leaks import keeping_order
 from demogen.loading import load_model
 from demogen.recipe.changes import by_name
 from demogen.recipe.ignored import ignored_settings
+from demogen.recipe.plans import implied_parts
 from demogen.recipe.presets import Settings
 from demogen.recipe.systems import SYSTEMS
 from demogen.train.settings import Training
@@ -20,6 +22,7 @@ from modeling_demogen import DemoGenModel, DemoGenProcessor, InputError
 from modeling_demogen.frame import Frame
 from modeling_demogen.records import located
 from modeling_demogen.seq2seq import Seq2SeqModel
+from modeling_demogen.usage import EDGE
 
 # Settings of a model that may change without changing what its weights mean.
 _FREE = ("dropout", "layer_dropout", "initializer_range", "max_context", "hides_entities")
@@ -36,30 +39,32 @@ class StartingPoint:
     def fingerprint(self) -> str:
         return self.bundle.fingerprint()
 
-    @property
-    def names(self) -> dict[str, str]:
-        """The bundle's system and strategy."""
-        system, strategy = self.bundle.config.system.partition("+")[0], self.bundle.config.strategy
-        return {
+    def settings(self) -> tuple[str, dict[str, Any]]:
+        """Its recipe, and the settings that it records. How it was trained is not among them."""
+        bundle, config = self.bundle, self.bundle.config
+        system, is_alone = config.system.partition("+")[0], config.strategy == "none"
+        found = self._model_settings() | {
             "system": system if system in SYSTEMS else "demogen",
-            "strategy": "demogen" if strategy == "none" else strategy,
+            "strategy": "demogen" if is_alone else config.strategy,
+            "method": "in-context"
+            if bundle.icl or config.composers
+            else "bootstrap"
+            if is_alone
+            else "augmented",
         }
-
-    @property
-    def method(self) -> str:
-        if self.bundle.icl is not None:
-            return "in-context"
-        return "bootstrap" if self.bundle.config.strategy == "none" else "augmented"
-
-    def settings(self) -> dict[str, Any]:
-        """Those that the bundle records, by their dotted names. How it was trained is not among them."""
-        bundle = self.bundle
-        found = self._model_settings() | {"target_first": bundle.processor.state_schema["keeps_order"]}
-        if self.method != "bootstrap":
+        if bundle.processor is not None:
+            found["target_first"] = bundle.processor.state_schema["keeps_order"]
+        if bundle.processor is not None and not is_alone:
             found |= by_name(bundle.support_settings, "supports.")
         if bundle.retriever is not None:
             found |= by_name(bundle.retriever.space.settings, "retrieval.")
-        return found
+        if config.solver is None or config.recipe is None:
+            return implied_parts(found)[0], found
+        if config.solver == "pretrained":
+            found["pretrained"] = bundle.parts[config.solver].base_model
+        proposers = tuple(config.strategy if name == proposer.NAME else name for name in config.proposers)
+        parts = {"solver": config.solver, "proposer": proposers, "composer": tuple(config.composers)}
+        return config.recipe, found | parts
 
     def require_fit(self, settings: Settings) -> None:
         """Refuse settings under which the weights would not fit, before any stage has trained."""
@@ -71,9 +76,21 @@ class StartingPoint:
                     "--init-from keeps the shapes of the models"
                 )
 
+    def keep_lessons(self, bundle: DemoGenModel) -> None:
+        """Add what the old bundle knew of words that the new data lacks: their rules and their usage."""
+        old, trained = self.bundle, bundle.usage.followers.keys() - {EDGE}
+        kept = [rule for rule in old.rules if not trained >= set(rule.phrase.split(" "))]
+        bundle.set_rules([*kept, *bundle.rules])
+        if dropped := [rule.phrase for rule in old.rules if rule not in kept]:
+            say(f"teaching: the data has {', '.join(map(repr, dropped))}, so no old rule is kept for that")
+        for word, after in old.usage.followers.items():
+            bundle.usage.followers[word] = bundle.usage.followers.get(word, set()) | after
+        bundle.usage.wrapping = old.usage.wrapping | bundle.usage.wrapping
+
     def _model_settings(self) -> dict[str, Any]:
         usual = Settings()
-        processor = self.bundle.processor
+        if (processor := self.bundle.processor) is None:
+            return {}
         return {"max_run": processor.max_run, "max_loop": processor.max_loop} | {
             f"{stage}.model.{name}": getattr(part.config, name)
             for stage, part in self.bundle.named_children()
@@ -100,17 +117,6 @@ class WarmStart:
         part = getattr(self._start.bundle, "bootstrap" if stage == "augmented" else stage)
         has_limit = getattr(training, "max_output_tokens", None) is not None
         return None if part is None else partial(self._carry_over, stage, has_limit, part)
-
-    def keep_lessons(self, bundle: DemoGenModel) -> None:
-        """Add what the old bundle knew of words that the new data lacks: their rules and their usage."""
-        old, trained = self._start.bundle, set(self._learned.words)
-        kept = [rule for rule in old.rules if not trained.issuperset(rule.phrase.split(" "))]
-        bundle.set_rules([*kept, *bundle.rules])
-        if dropped := [rule.phrase for rule in old.rules if rule not in kept]:
-            say(f"teaching: the data has {', '.join(map(repr, dropped))}, so no old rule is kept for that")
-        for word, after in old.usage.followers.items():
-            bundle.usage.followers[word] = bundle.usage.followers.get(word, set()) | after
-        bundle.usage.wrapping = old.usage.wrapping | bundle.usage.wrapping
 
     def _carry_over(self, stage: str, has_limit: bool, old: Seq2SeqModel, new: Seq2SeqModel) -> None:
         # A frozen weight is a copy from this run's bootstrap, which has learned the new words.

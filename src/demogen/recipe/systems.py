@@ -1,9 +1,9 @@
-"""The paper's baselines and the ablations, each a few changes to the recipe that it is built on."""
+"""The paper's baselines and the ablations, each a change to one part of the recipe in force."""
 
 from typing import Any
 
 ARCHITECTURE = "bootstrap.model.architecture"
-_PLAIN: dict[str, Any] = {"method": "bootstrap", "max_run": 1, ARCHITECTURE: "paper"}
+_PLAIN: dict[str, Any] = {"solver": "bootstrap", "method": "bootstrap", "max_run": 1, ARCHITECTURE: "paper"}
 _FIGURE_2: dict[str, Any] = {
     "icl.model.architecture": "paper",
     "icl.copy_share": 0.0,
@@ -13,8 +13,7 @@ _FIGURE_2: dict[str, Any] = {
 
 SYSTEMS: dict[str, dict[str, Any]] = {
     "demogen": {},
-    # The in-context model checks the bootstrap's draft. Every system below is built on this one.
-    "veto": {},
+    "veto": {},  # the recipe of that name
     # No in-context learning.
     "bootstrap": {"method": "bootstrap"},
     "tf": _PLAIN,
@@ -32,7 +31,7 @@ SYSTEMS: dict[str, dict[str, Any]] = {
     "dg-permute-actions": _FIGURE_2,
     "dg-permute-words": _FIGURE_2 | {"icl.permute_words": True},
     "dg-np": _FIGURE_2 | {"icl.permute_actions": False},
-    # The veto recipe, less one part.
+    # One prior less. The lexicon and the moving frame can go only with the reader, which is built on them.
     "no-reader": {ARCHITECTURE: "fast"},
     "no-lexicon": {ARCHITECTURE: "fast", "bootstrap.model.lexicon": False},
     "no-moving-frame": {ARCHITECTURE: "fast", "bootstrap.model.moving_frame": False},
@@ -40,7 +39,7 @@ SYSTEMS: dict[str, dict[str, Any]] = {
     "no-veto": {"supports.veto": False},
     "no-copying": {"icl.copy_share": 0.0},
     "no-counting": {"icl.model.counting": False},
-    # The veto recipe, and one more part.
+    # One more.
     "reader": {ARCHITECTURE: "reader"},
     "sees-query": {"icl.model.sees_query": True},
 }

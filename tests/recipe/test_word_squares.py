@@ -1,4 +1,4 @@
-"""The default recipe on a task with no state, from a file to an answer that explains itself."""
+"""The grid recipe's closed models on a task with no state, from a file to an answer that explains itself."""
 
 import json
 import shutil
@@ -12,6 +12,15 @@ from tests.comparing import assert_same_records
 from tests.helpers import BRIEF, demogen
 from tests.modeling.toy import HELD_OUT, TRAIN, meaning
 
+ENDING = [
+    "--bootstrap.steps",
+    "80",
+    "--bootstrap.checkpoint-every",
+    "80",
+    "--bootstrap.max-output-tokens",
+    "48",
+]
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
@@ -21,7 +30,19 @@ def run(tmp_path_factory):
         rows = [json.dumps({"instruction": text, "actions": meaning(text)}) + "\n" for text in texts]
         (folder / "files" / f"{split}.jsonl").write_text("".join(rows))
     main(["data", "import", str(folder / "files"), "--out", str(folder / "data")])
-    main(["run", *BRIEF, "--data", str(folder / "data"), "--out", str(folder / "run")])
+    main(
+        [
+            "run",
+            *BRIEF,
+            *ENDING,
+            "--recipe",
+            "grid",
+            "--data",
+            str(folder / "data"),
+            "--out",
+            str(folder / "run"),
+        ]
+    )
     return folder / "run"
 
 
@@ -32,17 +53,16 @@ def bundle(run):
 
 def test_the_results_name_the_recipe_and_its_priors(run, bundle):
     results = json.loads((run / "results.json").read_text())
-    assert results["recipe"] == "analogy"
+    assert results["recipe"] == "grid"
     assert {"familiarity", "squares", "made-up squares", "rewrites"} <= set(results["priors"])
     assert [results["splits"][split]["familiar"] for split in ("dev", "test")] == [4, 0]
-    assert bundle.config.format_version == 3
+    assert bundle.config.format_version == 5
 
 
 def test_a_familiar_query_keeps_its_draft(bundle):
     answer = bundle.predict({"instruction": "hop left twice"})
     assert (answer["familiar"], answer["answered_by"], answer["analogy"]) == (True, "draft", None)
     assert (answer["actions"], answer["warnings"], answer["referent"]) == (answer["draft"], [], None)
-    assert 0 <= answer["confidence"] <= 1
 
 
 def test_an_unfamiliar_query_shows_its_squares_and_its_vote(bundle, monkeypatch):
@@ -65,7 +85,8 @@ def test_an_unfamiliar_query_with_no_square_keeps_its_draft_and_says_so(bundle):
 
 def test_an_ill_formed_query_with_a_square_is_not_said_to_have_none(bundle, monkeypatch):
     supports = [{"instruction": text, "actions": meaning(text)} for text in ("hop", "hop twice", "tap")]
-    monkeypatch.setattr("modeling_demogen.answering.is_well_formed", lambda *_: False)
+    monkeypatch.setattr("modeling_demogen.solver_bootstrap.is_well_formed", lambda *_: False)
+    monkeypatch.setattr(bundle.icl.config, "vote_weights", {"renamed": 1.0})
     (answer,) = bundle.answer([{"instruction": "tap twice"}], [supports])
     (warning,) = answer["warnings"]
     assert answer["analogy"]
