@@ -34,6 +34,7 @@ from modeling_demogen.solver_copying import CopyingSolver
 from modeling_demogen.symbols import Symbols
 
 RELIABLE = 0.99  # a teacher's exact match, from which the solver is only its stand-in
+NEARLY_SOLVED = 0.9  # on `dev`, from which another short round may be enough
 STAND_IN_STEPS = 150  # and one more for each word
 MANY_ROWS, MANY_WORDS = 10_000, 500  # from which a wider network pays
 TAUGHT_SHARE = 0.3  # of the examples, from each teacher
@@ -99,29 +100,26 @@ class Example:
 
 
 def fit(solver: CopyingSolver, workshop: Workshop) -> None:
-    """A short round first. Only if that leaves work to do are there a long round, and further networks."""
+    """In rounds, each with its own schedule, until `dev` is solved. If it never is, more networks vote."""
     settings: BootstrapTraining = workshop.settings.bootstrap
     _learn_vocabularies(solver, workshop)
     lessons = _Lessons(solver, workshop)
-    first = _new_network(solver, workshop, 1)
-    solver.networks = nn.ModuleList([first])
-    is_stand_in = any(getattr(one, "held_out_accuracy", 0) >= RELIABLE for one in workshop.teachers())
-    done = round(settings.trial_share * settings.steps)
+    solver.networks, solver.updates = nn.ModuleList([_new_network(solver, workshop, 1)]), 0
+    short = round(settings.trial_share * settings.steps)
+    is_stand_in = short and any(getattr(one, "held_out_accuracy", 0) >= RELIABLE for one in workshop.teachers())
     if is_stand_in:
-        done = min(done, STAND_IN_STEPS + len(solver.vocabulary.words))
-    elif not is_solved(1.0, len(lessons.dev)):
-        done = 0
-    if done:
-        workshop.curve += lessons.teach(first, "trial", replace(settings, steps=done), 0)
-        score = workshop.curve[-1]["dev_exact_match"]
+        short = min(short, STAND_IN_STEPS + len(solver.vocabulary.words))
+    may_stop = is_stand_in or (short and is_solved(1.0, len(lessons.dev)))
+    while left := settings.steps - solver.updates:
+        done, steps = solver.updates, short if may_stop and left > 1.5 * short else left
+        curve = lessons.teach(solver.networks[0], f"from-{done}", replace(settings, steps=steps), done)
+        workshop.curve += [point | {"step": done + point["step"]} for point in curve]
+        solver.updates, score = done + steps, curve[-1]["dev_exact_match"]
         if is_stand_in or is_solved(score, len(lessons.dev)):
             reason = "a teacher answers the held-out rows" if is_stand_in else f"dev is at {score:.3f}"
-            say(f"bootstrap: {done} updates are enough, since {reason}")
-            solver.updates = done
+            say(f"bootstrap: {solver.updates} updates are enough, since {reason}")
             return
-    curve = lessons.teach(first, "voter-1", replace(settings, steps=max(1, settings.steps - done)), 1)
-    workshop.curve += [point | {"step": done + point["step"]} for point in curve]
-    solver.updates = settings.steps
+        may_stop = score >= NEARLY_SOLVED
     for number in range(2, settings.voters + 1):
         solver.networks.append(_new_network(solver, workshop, number))
         lessons.teach(solver.networks[-1], f"voter-{number}", settings, number)
