@@ -1,0 +1,1 @@
+"""Induce grammars from training pairs, by greedily shortening their description."""
