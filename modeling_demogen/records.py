@@ -280,7 +280,10 @@ def _readings(instruction: str, known: Collection[str]) -> Iterator[tuple[str, l
         elif found := [spellings[form] for form in forms if form in spellings]:
             yield word, found[:1]
         else:
-            yield word, _segmented(characters_apart(word.lower()), known, bare)
+            parts = _segmented(characters_apart(word.lower()), known, bare)
+            # Where training had words of several characters, an unknown one stays whole.
+            is_cut = all(part in known for part in parts) or all(len(characters_apart(k)) < 2 for k in known)
+            yield word, parts if is_cut else forms[:1]
 
 
 def _segmented(pieces: list[str], known: Collection[str], bare: Callable[[str], str]) -> list[str]:

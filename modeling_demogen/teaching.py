@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .candidates import surprises
-from .records import MAX_ACTIONS, InputError, Record, clean_instruction, fold, located
+from .records import MAX_ACTIONS, InputError, Record, as_known, clean_instruction, fold, located
 from .rules import (
     MOST_ADDED,
     Actions,
@@ -139,6 +139,10 @@ def learn_rules(
     rules, lessons = bundle.rules, []
     known = {*bundle.symbols, *(action for rule in rules for action in added_actions(rule))}
     examples = [example if example.as_written else _respelt(example, known) for example in examples]
+    if bundle.solver.words is not None:  # as its queries are read: "circle!" is no new word
+        words = {*bundle.words, *(word for rule in rules for word in rule.phrase.split(" "))}
+        examples = [one._replace(instruction=as_known(one.record["instruction"], words)) for one in examples]
+        phrase = phrase and as_known(phrase, words)
     for core, optional, group in by_phrase(examples, set(bundle.words), rules, bundle.usage, phrase):
         rules = [rule for rule in rules if rule.phrase not in (core, optional)]
         lessons.append(learn(bundle.with_rules(rules), core, optional, group))

@@ -142,12 +142,13 @@ def test_examples_are_read_as_import_reads_them_and_in_the_bundles_spelling(
     monkeypatch.setattr("demogen.commands.teach.load_bundle", lambda _: bundle)
     monkeypatch.setattr(bundle, "save_pretrained", lambda folder: folder.mkdir())
     (tmp_path / "e.jsonl").write_text(
-        lines([{"Say": "walk to a square warily", "see": STATE, "do": actions}])
+        lines([{"Say": "Walk to a square, warily!", "see": STATE, "do": actions}])
     )
     columns = ["--instruction-column", "say", "--state-column", "see", "--actions-column", "do"]
     options = ["--examples", tmp_path / "e.jsonl", "--out", tmp_path / "new", *columns, *flags]
     assert demogen(capsys, "teach", TRAINED_BUNDLE, *options)[0] == 0
     assert bundle.rules[-1].apply(["walk"]) == [*added, "walk"]
+    assert bundle.rules[-1].phrase == "warily"
 
 
 def test_python_examples_take_the_spelling_of_an_action_taught_before(bundle):

@@ -16,7 +16,7 @@ from demogen.evaluation.results import FORMAT_VERSION, Outcome, leaks, priors, s
 from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.answers import same_text
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE, QUERY_FIELDS, ParsedQuery
-from modeling_demogen.records import Record, clean_entity, clean_instruction
+from modeling_demogen.records import Record, as_known, clean_entity
 from modeling_demogen.rules import priors_of
 
 ROWS_IN_PART = 4096
@@ -149,7 +149,7 @@ class BundleAnswerer:
         outcome["correct"] = prediction["finished"] and is_right(prediction["actions"])
         if self._bundle.solver.words is not None:
             with suppress(InputError):  # what is no instruction has no words
-                if not self._words.issuperset(clean_instruction(row["instruction"]).split(" ")):
+                if not self._words.issuperset(as_known(row["instruction"], self._words).split(" ")):
                     outcome["with_unknown_words"] = True
             if not self._symbols.issuperset(gold or ()) and not outcome["correct"]:  # a rule may add some
                 outcome["with_unknown_actions"] = True

@@ -29,6 +29,7 @@ def processor_of(folder, rows):
         ("İleri Işık IŞIK İLERİ", "ileri ışık ışık ileri"),
         ("Don\N{RIGHT SINGLE QUOTATION MARK}t walk…", "don't walk"),
         ("お茶を注ぐ。", "お茶 を 注ぐ"),
+        ("お茶 を ゆっくりを 注ぐ", "お茶 を ゆっくりを 注ぐ"),
         ("pay .5 -5 isik", "pay .5 -5 isik"),
     ],
 )
