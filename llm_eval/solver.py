@@ -17,6 +17,8 @@ from demogen.train.batches import BatchOrder
 from demogen.train.loop import Curve, train
 from demogen.train.settings import Training, Tuning
 from demogen.train.workshop import Workshop
+from modeling_demogen.processing_copying import Vocabulary
+from modeling_demogen.propose_examples import query_key
 from modeling_demogen.records import InputError, Record, import_extra, located
 from modeling_demogen.solver_pretrained import PretrainedSolver
 from modeling_demogen.tuned_tokens import Tokens
@@ -28,7 +30,8 @@ ROUNDS = 6  # scores on dev, after each of which the rate may start to fall
 HOLDING_SHARE = 0.6  # of the updates, before the rate falls
 PATIENCE = 2  # rounds
 DEV_ROWS = 128
-FINISHING_SHARE = 0.15  # of `fit`'s updates
+MOST_REPEATS = 8
+FINISHING_SHARE = 0.2  # of `fit`'s updates
 FINISHING_RATE = 0.4  # of `fit`'s
 _REMEDY = "try --tuning.method lora, more gradient accumulation, or a smaller model"
 
@@ -41,8 +44,10 @@ class Pair(Example):
 def fit(solver: PretrainedSolver, workshop: Workshop) -> None:
     """Hold the rate until dev stops gaining, or for most of the updates allowed, and then let it fall."""
     tuning: Tuning = workshop.settings.tuning
-    if not workshop.settings.pretrained:
-        raise InputError("the pretrained solver needs a model; name one with --pretrained")
+    if workshop.start is not None:
+        raise InputError(
+            "--init-from cannot go on from a pretrained solver; train on the old and new rows together"
+        )
     with memory.explaining_memory(_REMEDY):
         _build(solver, open_language_model(workshop.settings.pretrained, any_kind=True), workshop)
         _require_writable(solver, workshop)
@@ -64,14 +69,14 @@ def fit(solver: PretrainedSolver, workshop: Workshop) -> None:
 
 def finish(solver: PretrainedSolver, workshop: Workshop) -> None:
     """Go on briefly with all rows. Those that `fit` never saw come several times as often as the others."""
-    rest, hard = workshop.trial
-    if not hard:
+    rest, new = workshop.trial.rest, _pairs(solver, [*workshop.trial.hard, *workshop.spare])
+    if not new:
         return
     settings = _training(solver, workshop.settings.tuning)
     steps = max(1, round(FINISHING_SHARE * solver.steps))
     settings = replace(settings, steps=steps, checkpoint_every=steps, warmup_steps=min(10, steps))
     settings.learning_rate *= FINISHING_RATE
-    pairs = _pairs(solver, rest) + _pairs(solver, hard) * max(1, len(rest) // (2 * len(hard)))
+    pairs = _pairs(solver, rest) + new * min(MOST_REPEATS, max(1, len(rest) // (2 * len(new))))
     with memory.explaining_memory(_REMEDY):
         curve = _Trainer(solver, workshop, "pretrained-finish", pairs).train(settings)
     workshop.curve += [point | {"step": point["step"] + solver.steps} for point in curve]
@@ -99,6 +104,7 @@ def _build(solver: PretrainedSolver, base: LanguageModel, workshop: Workshop) ->
     tokens = Tokens.learn(
         base.tokenizer, first_symbol, base.is_causal, workshop.train, workshop.data.separator
     )
+    solver.vocabulary = Vocabulary.learn(workshop.train)
     model = base.load(dtype, device)
     torch.manual_seed(workshop.seed)
     solver.build(model, tokens)
@@ -137,7 +143,9 @@ def _with_samples(solver: PretrainedSolver, workshop: Workshop, rows: list[Recor
         return pairs
     repeats = max(1, round((1 - tuning.sampled_share) * steps * tuning.batch_size / len(pairs)))
     count = int(repeats * len(pairs) * tuning.sampled_share / (1 - tuning.sampled_share) / len(teachers))
-    sampled = _pairs(solver, [row for teacher in teachers for row in teacher.sample(count, workshop.seed)])
+    known = {*map(query_key, [*workshop.train, *workshop.dev])}
+    drawn = (row for teacher in teachers for row in teacher.sample(count, workshop.seed))
+    sampled = _pairs(solver, [row for row in drawn if query_key(row) not in known])
     say(f"pretrained: {len(pairs):,} training pairs, and {len(sampled):,} sampled ones")
     return pairs * repeats + sampled if sampled else pairs
 

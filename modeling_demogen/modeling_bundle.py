@@ -33,6 +33,7 @@ from .part_files import digest_of, load_part, save_part
 from .parts import Query, Solver
 from .pipeline_demogen import CUSTOM_PIPELINES
 from .processing_demogen import DemoGenProcessor
+from .prompting import Prompting, prompts
 from .records import (
     InputError,
     Record,
@@ -400,6 +401,13 @@ class DemoGenModel(DemoGenPreTrainedModel):
             with located(f"query {number}"):
                 refuse_warned(prediction)
         return predictions
+
+    def prompt(self, queries: Record | Sequence[Record], seed: int | None = None, **options: Any) -> Any:
+        """For one query or each of a list, its `supports`, as chat `messages` and as a plain `prompt`.
+
+        The `options` are `count`, `min_confidence` and `system`, which `Prompting` describes.
+        """
+        return prompts(self, queries, Prompting(**options), seed)
 
     def forward(self, queries: Record | Sequence[Record], seed: int | None = None, **options: Any) -> Any:
         return self.predict(queries, seed, **options)

@@ -5,6 +5,7 @@ import math
 import pkgutil
 import re
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,11 @@ from .language_models import (
 )
 from .modeling_tuned import TunedModel, Written
 from .parts import STATE_FILE, Draft, Query, Solver
+from .pieces import words_of
+from .processing_copying import Vocabulary
 from .records import InputError, Record
+from .solver_copying import MOST_WARNINGS
+from .state_text import state_text
 from .tuned_tokens import Source, Tokens
 
 FORMAT = 1
@@ -44,6 +49,7 @@ class PretrainedSolver(Solver):
         base_model: The base's Hub id. None for a folder, whose path is never stored.
         lora: Its `rank` and `alpha`, and the base's `dtype`. None if every layer was tuned.
         base_licence: The licence that the base's card states, and any `credit` that it demands.
+        vocabulary: Only to tell which words training never had.
     """
 
     trained_by = "demogen.llm_eval.solver:fit"
@@ -57,6 +63,7 @@ class PretrainedSolver(Solver):
         self.base_licence: dict[str, str] = {}
         self.licence_files: dict[str, bytes] = {}
         self.steps = 0
+        self.vocabulary: Vocabulary
         self.tokens: Tokens
         self.model: TunedModel
 
@@ -98,6 +105,19 @@ class PretrainedSolver(Solver):
                 found[number] = drafts[:count]
         return found
 
+    def review(self, queries: Sequence[Query], drafts: Sequence[Draft]) -> None:
+        for query, draft in zip(queries, drafts, strict=True):
+            used = {*words_of(" ".join([*draft.actions, state_text(query.get("state"))]).lower())}
+            unused = [
+                w
+                for w in dict.fromkeys(words_of(query["instruction"]))
+                if w[0].isalnum() and w.lower() not in used
+            ]
+            draft.warnings += [
+                f"training never had the word {word[:80]!r}, and it was not copied"
+                for word in [*filter(self.vocabulary.is_new, unused)][:MOST_WARNINGS]
+            ]
+
     def save(self, folder: Path) -> None:
         for name, content in self.licence_files.items():
             (folder / name).write_bytes(content)
@@ -112,7 +132,7 @@ class PretrainedSolver(Solver):
         for path in folder.rglob("*.safetensors"):
             add_checksum(path)
         state = {name: getattr(self, name) for name in _STORED}
-        state |= {"format": FORMAT, "tokens": self.tokens.to_dict()}
+        state |= {"format": FORMAT, "tokens": self.tokens.to_dict(), "vocabulary": asdict(self.vocabulary)}
         (folder / STATE_FILE).write_text(json.dumps(state, ensure_ascii=False), encoding="utf-8")
 
     def load(self, folder: Path) -> None:
@@ -121,7 +141,7 @@ class PretrainedSolver(Solver):
             raise InputError("its pretrained solver was written by a later release; upgrade demogen")
         for name in _STORED:
             setattr(self, name, state[name])
-        self.licence_files = licence_files(folder)
+        self.vocabulary, self.licence_files = Vocabulary(**state["vocabulary"]), licence_files(folder)
         source = folder / WHOLE_MODEL if self._stores_base else self._fetch_base()
         dtype = torch.bfloat16 if self.lora and self.lora["dtype"] == "bfloat16" else torch.float32
         with SavedFiles(WHOLE_MODEL if self._stores_base else self.base_model, {}).loading():

@@ -21,6 +21,8 @@ COMMANDS = {
     "data": "build, import or check a data set",
     "train": "run one training stage",
     "supports": "write a support set",
+    "prompt": "write a bundle's supports as few-shot prompts for another model",
+    "augment": "write new, solved pairs for another trainer",
     "analyze": "run one of the paper's analyses",
     "report": "compare runs on one HTML page",
     "llm": "fine-tune and score a language model on states written as text",

@@ -14,12 +14,13 @@ from demogen.datasets_scripts.importing.importer import import_dataset
 from demogen.llm_eval import solver as training
 from demogen.train.settings import Tuning
 from demogen.train.workshop import Workshop
-from modeling_demogen import InputError
+from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.answers import divide
 from modeling_demogen.modeling_tuned import TunedModel
 from modeling_demogen.parts import Query
 from modeling_demogen.solver_pretrained import PretrainedSolver
 from modeling_demogen.tuned_tokens import Tokens
+from tests.helpers import python
 from tests.hub.stand_in import Repo
 from tests.llm_eval.test_training import stop_at
 from tests.llm_eval.tiny import make_t5_tokenizer, make_tokenizer, save_t5
@@ -201,3 +202,38 @@ def test_training_ends_early_when_dev_gains_nothing(t5, data, tmp_path, monkeypa
     monkeypatch.setattr(training, "FEWEST_STEPS", 20)
     solver, workshop = fitted(data, t5, tmp_path, learning_rate=1e-30)
     assert solver.steps == workshop.curve[-1]["step"] == 10
+
+
+STRANGER = """
+import json, sys
+sys.modules.update(dict.fromkeys(("modeling_demogen", "demogen", "datasets", "pyarrow")))
+from transformers import AutoModel
+bundle, query = AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True), {"instruction": sys.argv[2]}
+print(json.dumps([bundle.predict(query), bundle.prompt(query)["messages"]]))
+"""
+
+
+def test_a_run_is_pushed_and_answers_alike_without_the_package(hub, demogen, t5, data, tmp_path):
+    model, asked = shutil.copytree(t5, tmp_path / "secret-folder" / "t5"), "push a red square zorp"
+    demogen(
+        "run",
+        "--data",
+        data.folder,
+        "--pretrained",
+        model,
+        "--tuning.steps",
+        40,
+        "--tuning.learning-rate",
+        0.02,
+        "--out",
+        "run",
+    )
+    answer = json.loads(demogen("predict", "run", "--instruction", "push a red square"))
+    assert answer["text"].startswith('{"do_push": ["')
+    demogen("push", "run/model", "me/calls", "--private")
+    assert not any(b"secret-folder" in content for content in hub.files("me/calls").values())
+    shutil.rmtree(model)
+    answer, messages = json.loads(python("-c", STRANGER, "me/calls", asked))
+    assert answer == DemoGenModel.from_pretrained("run/model").predict({"instruction": asked})
+    assert any("'zorp'" in warning for warning in answer["warnings"])
+    assert messages == json.loads(demogen("prompt", "run", "--instruction", asked))["messages"]

@@ -78,7 +78,7 @@ def predict(
     queries: Iterable[tuple[str, Record | InputError]]
     if input is None:
         picture = {} if image is None else {"image": str(image)}
-        queries = [("the query", {"instruction": instruction, "state": _state_text(state), **picture})]
+        queries = [("the query", {"instruction": instruction, "state": state_argument(state), **picture})]
     else:
         queries = queries_or_errors(input, layout)
 
@@ -181,7 +181,7 @@ def _write_drawing(path: Path, bundle: DemoGenModel, drawn: list[Record], answer
         say(f"note: {path} shows the first {len(drawn)} of {answered:,} queries")
 
 
-def _state_text(state: str | None) -> str | None:
+def state_argument(state: str | None) -> str | None:
     if state is None or state.lstrip()[:1] in ("", "[", "{"):
         return state
     try:

@@ -38,6 +38,7 @@ Train one model of a run. The icl stage first makes whatever is missing, and sav
 usage: demogen supports STRATEGY --data DIR --out DIR [OPTIONS]
 
 Write a support set: a data set's rows, each with its supports.
+For queries without answers, or for a few-shot prompt, see `demogen prompt --help`.
 
   STRATEGY              how supports are found, such as demogen, heuristic or covr
   --data DIR            a data set's folder or Hub id

@@ -59,6 +59,11 @@ class SupportOptions:
 def main(arguments: list[str]) -> None:
     options = _parse(arguments)
     check_settings(options)
+    if Path(options.data).is_file():
+        raise InputError(
+            f"{options.data}: --data names a data set. For the supports of a file of queries, with or "
+            f"without answers, run `demogen prompt BUNDLE --input {options.data}`"
+        )
     strategy = find_strategy(options.strategy)
     if options.model is None and (strategy.needs_generator or strategy.needs_bootstrap):
         raise InputError(f"the strategy {options.strategy} needs trained models; name them with --model")
