@@ -39,6 +39,11 @@ class Rule(NamedTuple):
     def is_whole(self) -> bool:
         return END in self.phrase
 
+    @property
+    def does_nothing(self) -> bool:
+        """It only lets any phrase be a whole instruction."""
+        return self == ((0, END), (0,))
+
     def __str__(self) -> str:
         if not self.phrase:
             return "(copied)"

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,11 @@ class Critic:
 
     def novelty(self, answer: Iterable[str]) -> int:
         return sum(run not in self.runs for run in self.runs_of(answer)) if self.runs else 0
+
+    def admits(self, part: Iterable[str]) -> bool:
+        """Whether a part of an answer has only neighbours that training's answers have."""
+        pairs = pairwise(piece if (piece,) in self.runs else _OTHER for piece in part)
+        return not self.runs or all(pair in self.runs for pair in pairs)
 
     def faults(self, words: Sequence[str], answer: Pieces) -> tuple[float, float, float]:
         """New runs, pieces that no word accounts for, and words that no piece accounts for."""

@@ -122,7 +122,7 @@ class GrammarPart(Proposer, Composer):
         spans, rule = spans_of(instruction), reading.grammar.rules[node.rule]
         parts = [self._derivation(instruction, reading, part) for part in node.parts]
         text = instruction if rule.is_whole else instruction[spans[node.start][0] : spans[node.end - 1][1]]
-        if rule.is_whole and rule.answer == (0,) and len(rule.phrase) == 2:
+        if rule.does_nothing:
             return parts[0] | {"instruction": text}
         actions = self.pieces.join(node.answer, instruction)
         return {"instruction": text, "actions": actions, "rule": str(rule), "parts": parts}

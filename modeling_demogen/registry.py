@@ -14,6 +14,7 @@ from .parts import Part
 from .propose_edits import EditProposer
 from .propose_examples import ExamplesProposer
 from .propose_generated import GeneratedProposer, UnfilteredProposer
+from .propose_grammar import GrammarPart
 from .propose_retrieved import RetrievedProposer
 from .records import InputError
 from .solver_bootstrap import BootstrapSolver
@@ -29,6 +30,7 @@ BUILT_IN: dict[str, type[Part]] = {
     "demogen-unfiltered": UnfilteredProposer,
     "covr": RetrievedProposer,
     "gandr": RetrievedProposer,
+    "grammar": GrammarPart,
     "edits": EditProposer,
     "examples": ExamplesProposer,
     "squares": SquaresComposer,

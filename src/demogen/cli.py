@@ -18,6 +18,7 @@ COMMANDS = {
     "predict": "answer queries with a trained bundle",
     "evaluate": "score a bundle on a data set",
     "teach": "teach a bundle new words from examples",
+    "grammar": "print the rules of a bundle's grammar",
     "data": "build, import or check a data set",
     "train": "run one training stage",
     "supports": "write a support set",

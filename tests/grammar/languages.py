@@ -79,7 +79,7 @@ def fitted(train, dev=(), seed=0):
     hard = hard_rows(train, seed)
     trial = Trial([row for at, row in enumerate(train) if at not in hard], [train[at] for at in sorted(hard)])
     workshop = SimpleNamespace(
-        train=train, dev=list(dev), trial=trial, seed=seed, data=SimpleNamespace(separator=" ")
+        train=train, dev=list(dev), trial=trial, spare=[], seed=seed, data=SimpleNamespace(separator=" ")
     )
     part = GrammarPart()
     part.fit(workshop)

@@ -81,11 +81,12 @@ def fit(part: GrammarPart, workshop: "Workshop") -> None:
 
 
 def finish(part: GrammarPart, workshop: "Workshop") -> None:
-    """Each grammar keeps its rules and learns what the hard rows add, unless it then does worse on `dev`."""
+    """Each grammar keeps its rules and learns what the held-out rows add, unless it then does worse."""
     (rest, hard), old, dice = workshop.trial, part.committee, random.Random(workshop.seed)
-    if not old.grammars or not hard:
+    new = [*hard, *workshop.spare]
+    if not old.grammars or not new:
         return
-    chosen = [*hard, *_chosen(rest, workshop.seed)]
+    chosen = [*new, *_chosen(rest, workshop.seed)]
     rows, form = (
         _inducible(_tokens(chosen, part.pieces, old.capitals)),
         _form(chosen, workshop.data.separator),

@@ -20,6 +20,7 @@ from modeling_demogen.held_text import RARE
 STEPS_A_ROW, LEAST_STEPS = 3000, 300_000
 REFUTING_ROWS, RIVALS = 300, 8
 FORGETTING_ROWS = 1000
+RETRIED_ROWS = 2000
 _NEVER = 1e4
 
 
@@ -102,12 +103,10 @@ def induce(
         forests = needed(forests, sorted(users, key=lambda rule: (users[rule], -corpus.cost(rule))))
         return Induced(corpus, list(zip(derivable, best_derivations(forests), strict=True)))
 
-    if known := corpus.pairs_of(start):
-        return compressed(known)
-    first = compressed(corpus.translations() if variant.translations else ())
+    first = compressed(corpus.pairs_of(start) or (corpus.translations() if variant.translations else ()))
     # An early mistake leaves rules that few rows use. With the others in place, those rows may do better.
     doubtful = {rule for rule, rows in first.rows_using.items() if rows <= 2 and len(rule[0]) > 1}
-    if not doubtful:
+    if not doubtful or len(pairs) > RETRIED_ROWS:
         return first
     second = compressed(rule for rule in first.rows_using if rule not in doubtful)
     return min(first, second, key=lambda induced: induced.length)

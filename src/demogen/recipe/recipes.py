@@ -20,7 +20,7 @@ from modeling_demogen.registry import find_part
 # Each recipe's solver, proposers and composers.
 PARTS: dict[str, tuple[str, tuple[str, ...], tuple[str, ...]]] = {
     "grid": ("bootstrap", ("demogen",), ("squares",)),
-    "text": ("copying", ("edits", "examples"), ("rewrites",)),
+    "text": ("copying", ("grammar", "edits", "examples"), ("grammar", "rewrites")),
     "paper": ("bootstrap", ("demogen",), ("in-context",)),
     "veto": ("bootstrap", ("demogen",), ("in-context",)),
 }

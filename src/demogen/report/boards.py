@@ -20,6 +20,7 @@ class Board:
     motions: Mapping[str, str] = field(default_factory=dict)
     start_heading: int = 0
     headings: Mapping[tuple[str, Value], int] = field(default_factory=dict)  # by attribute and value
+    separator: str | None = None  # if answers are text, and not runs of actions
 
     @property
     def is_gscan(self) -> bool:
@@ -33,6 +34,8 @@ GSCAN = BOARDS["gscan"]
 
 def inferred_board(bundle: DemoGenModel) -> Board:
     """The grid and the motions that the bundle's training inferred from its data."""
+    if bundle.bootstrap is None:
+        return Board(separator=bundle.separator)
     config = bundle.bootstrap.config
     sizes = dict(zip(config.attribute_kinds, config.attribute_sizes, strict=True))
     motions = dict(zip(bundle.processor.symbols, config.motions or (), strict=False))
@@ -48,7 +51,8 @@ def board_of(bundle: DemoGenModel) -> Board:
     """A bundle does not name its world, so that is known by its grid, attributes, actions and words."""
     board, processor = inferred_board(bundle), bundle.processor
     is_on_the_grid = (
-        board.extent == GSCAN.extent
+        processor is not None
+        and board.extent == GSCAN.extent
         and set(processor.symbols) - {"stay"} == {*_MOTIONS, "push", "pull"}  # GSRR never stays
         and {attribute["name"] for attribute in processor.state_schema["attributes"]}
         == set(grid.ENTITY.names)

@@ -21,12 +21,14 @@ MOST_SUPPORTS = 16
 MOST_ENTITIES = 24
 MOST_SQUARES = 4
 MOST_VOTES = 4
+MOST_NODES = 40
 
 _MARGIN, _GRID, _SMALL_GRID, _GAP, _TAG = 20, 264, 72, 24, 100
 # For each style: a line's height, and a generous width for one character. SVG wraps no text by itself.
 _STYLES = {"title": (24, 11.0), "text": (18, 7.6), "code": (16, 7.25), "note": (17, 6.8)}
 _MOST_LINES = 8
 _LONGEST_BLOCK = 8
+_INDENT, _DEEPEST = 18, 20
 _MINUS = "\N{MINUS SIGN}"
 
 
@@ -38,10 +40,16 @@ class _Card:
     texts: list[dict[str, Any]] = field(default_factory=list)
     tags: list[dict[str, Any]] = field(default_factory=list)
     scenes: list[dict[str, Any]] = field(default_factory=list)
+    branches: list[dict[str, float]] = field(default_factory=list)
+    separator: str | None = None
+
+    def spell(self, actions: Sequence[str]) -> str:
+        return spell(actions) if self.separator is None or not actions else self.separator.join(actions)
 
     def write(self, text: str, style: str, x: float, right: float = WIDTH - _MARGIN) -> None:
         height, advance = _STYLES[style]
-        for line in _wrap(text, int((right - x) / advance), ", " if style == "code" else " "):
+        is_list = style == "code" and self.separator is None
+        for line in _wrap(text, int((right - x) / advance), ", " if is_list else " "):
             self.y += height
             self.texts.append({"x": x, "y": self.y - 4, "style": style, "text": line})
 
@@ -84,7 +92,9 @@ def _card(prediction: Record, board: Board, caption: str) -> _Card:
         )
     referent = prediction.get("referent") and clean_entity(prediction["referent"])
     query: Record = prediction | {"instruction": instruction, "state": state, "referent": referent}
-    card = _Card()
+    if query["actions"] is None:  # refused
+        query["actions"] = query.get("draft") or []
+    card = _Card(separator=board.separator)
     card.write(prediction["instruction"], "title", _MARGIN)
     card.write(caption, "note", _MARGIN)
     top = card.y = card.y + 10
@@ -93,10 +103,11 @@ def _card(prediction: Record, board: Board, caption: str) -> _Card:
     x = _MARGIN + (_GRID + _GAP if state else 0)
     if "error" in query:
         card.row("refused", "wrong", query["error"], "text", x)
-        card.write(f"Expected: {spell(query['gold_actions'])}", "code", x + _TAG)
+        card.write(f"Expected: {card.spell(query['gold_actions'])}", "code", x + _TAG)
     else:
         _doubts(card, query, x)
         _answers(card, query, board, x)
+        _derivation(card, query, x)
         _analogy(card, query, x)
         _supports(card, query, board, x)
     card.y = max(card.y, bottom)
@@ -161,6 +172,8 @@ def _doubts(card: _Card, query: Record, x: float) -> None:
     if facts:
         card.write(" ".join(facts), "note", x)
         card.y += 8
+    if query.get("refusal"):
+        card.row("refused", "wrong", query["refusal"], "text", x)
     for warning in query.get("warnings") or ():
         card.row("warning", "irrelevant", warning, "text", x)
 
@@ -176,17 +189,45 @@ def _answers(card: _Card, query: Record, board: Board, x: float) -> None:
             card.tag("correct" if is_right else "wrong", "valid" if is_right else "wrong", x)
         indent = x if expected is None else x + _TAG
         card.write(name, "text", indent)
-        card.write(spell(actions), "code", indent)
+        card.write(card.spell(actions), "code", indent)
         card.y += 8
 
     is_draft, is_finished = query.get("answered_by", "draft") == "draft", query["finished"]
     composed = "Answer, by analogy" if query.get("analogy") else "Answer, composed from the supports"
-    name = "Answer, from the bootstrap" if is_draft else composed
+    if query.get("derivation"):
+        composed = "Answer, by taking the instruction apart"
+    solver = "bootstrap" if board.separator is None else "solver"
+    name = f"Answer, from the {solver}" if is_draft else composed
     row(name + ", unfinished" * (not is_finished), query["actions"], is_finished=is_finished)
     if query.get("draft") not in (None, query["actions"]):
-        row("The bootstrap alone", query["draft"])
+        row(f"The {solver} alone", query["draft"])
     if expected is not None and expected != query["actions"]:
         row("Expected", expected, is_judged=False)
+
+
+def _derivation(card: _Card, query: Record, x: float) -> None:
+    """A tree, in which each piece of the instruction stands under the piece that it is part of."""
+    if not query.get("derivation"):
+        return
+    card.y += 4
+    card.write("The derivation: each piece of the instruction, its rule and its answer", "note", x)
+    card.y += 6
+    waiting: list[tuple[Record, int, float | None]] = [(query["derivation"], 0, None)]
+    for _ in range(MOST_NODES):
+        if not waiting:
+            return
+        node, depth, above = waiting.pop()
+        left, top = x + _INDENT * min(depth, _DEEPEST), card.y
+        if above is not None:
+            card.branches.append({"x": left - _INDENT + 4, "top": above, "y": top + 10, "right": left - 4})
+        card.write(node["instruction"], "text", left)
+        if node["parts"]:
+            card.write(node.get("rule") or "", "note", left)
+        card.write(card.spell(node["actions"]), "code", left)
+        card.y += 4
+        waiting += [(part, depth + 1, card.y) for part in reversed(node["parts"])]
+    if waiting:
+        card.write("and more pieces", "note", x)
 
 
 def _analogy(card: _Card, query: Record, x: float) -> None:
@@ -198,7 +239,7 @@ def _analogy(card: _Card, query: Record, x: float) -> None:
     card.write(f"The vote of {len(squares)} {'analogy' if len(squares) == 1 else 'analogies'}", "note", x)
     card.y += 6
     for vote in votes[:MOST_VOTES]:
-        card.row(f"{vote['share']:.0%}", "vote", spell(vote["actions"]), "code", x)
+        card.row(f"{vote['share']:.0%}", "vote", card.spell(vote["actions"]), "code", x)
     if len(votes) > MOST_VOTES:
         card.write(f"and {len(votes) - MOST_VOTES} more", "note", x)
     card.y += 4
@@ -211,7 +252,7 @@ def _analogy(card: _Card, query: Record, x: float) -> None:
         card.tag(f"{first} + {second} {_MINUS} {far}", "unanswerable", x)
         for sign, index in zip(("", "+ ", f"{_MINUS} "), square["supports"], strict=True):
             card.write(sign + query["supports"][index]["instruction"], "text", x + _TAG)
-        card.write(f"= {spell(square['actions'])}", "code", x + _TAG)
+        card.write(f"= {card.spell(square['actions'])}", "code", x + _TAG)
         card.y += 8
     if len(squares) > MOST_SQUARES:
         card.write(f"and {len(squares) - MOST_SQUARES} more", "note", x)
@@ -219,6 +260,10 @@ def _analogy(card: _Card, query: Record, x: float) -> None:
 
 def _supports(card: _Card, query: Record, board: Board, x: float) -> None:
     supports = query.get("supports") or []
+    if pieces := _pieces(query.get("derivation")):  # the tree has shown them
+        supports = [support for support in supports if support["instruction"] not in pieces]
+        if not supports:
+            return
     card.y += 4
     none = "No supports were needed" if query.get("familiar") else "No supports"
     card.write("Supports, best first" if supports else none, "note", x)
@@ -242,12 +287,19 @@ def _supports(card: _Card, query: Record, board: Board, x: float) -> None:
             right -= _SMALL_GRID + 8
         label = f"{number}. " if query.get("analogy") else ""
         card.write(label + support["instruction"], "text", indent, right)
-        card.write(spell(support["actions"]), "code", indent, right)
+        card.write(card.spell(support["actions"]), "code", indent, right)
         if is_elsewhere and not board.world:
             card.write(f"In another state: {'; '.join(map(describe, state))}", "note", indent, right)
         card.y = max(card.y, bottom) + 6
     if len(supports) > MOST_SUPPORTS:
         card.write(f"and {len(supports) - MOST_SUPPORTS} more", "note", x)
+
+
+def _pieces(derivation: Record | None) -> set[str]:
+    nodes = [derivation] if derivation else []
+    for node in nodes:
+        nodes += node["parts"]
+    return {node["instruction"] for node in nodes}
 
 
 def spell(actions: Sequence[str]) -> str:

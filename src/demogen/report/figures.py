@@ -19,6 +19,8 @@ from demogen.report.systems import Comparison, System
 
 _STAGES = {
     "bootstrap": "Bootstrap",
+    "copying": "Solver",
+    "pretrained": "Pretrained solver",
     "generator": "Generator",
     "icl": "In-context model",
     "llm": "Language model",
@@ -40,12 +42,21 @@ def score_plot(comparison: Comparison) -> Markup:
             row = system.plot_label
             panels[split].append(Dots("exact match", row, system.values(split)))
             if not system.is_baseline:
-                panels[split].append(
-                    Dots("bootstrap alone", row, system.values(split, "bootstrap_exact_match"))
-                )
+                panels[split].append(Dots("bootstrap alone", row, system.values(split, "bootstrap_exact_match")))
             if system.paper and split in system.paper.exact_match:
                 panels[split].append(Dots("exact match", row, [system.paper.exact_match[split]], True))
     return dot_plot(panels, "exact match, with a dot for each run")
+
+
+def coverage_plot(comparison: Comparison) -> Markup | None:
+    """Exact match among the surest answers, against their share of all."""
+    panels: dict[str, list[Line]] = defaultdict(list)
+    for split in comparison.splits:
+        for system in comparison.systems:
+            for run in system.runs:
+                if points := run.results["splits"].get(split, {}).get("coverage"):
+                    panels[split].append(Line(system.plot_label, *zip(*points, strict=True)))
+    return line_plot(panels, "share of queries answered", "exact match among them") if panels else None
 
 
 def learning_curves(comparison: Comparison) -> Iterator[Figure]:

@@ -32,6 +32,7 @@ def _section(comparison: Comparison, examples: int, limit: int | None, seed: int
     return {
         "comparison": comparison,
         "score_plot": figures.score_plot(comparison),
+        "coverage_plot": figures.coverage_plot(comparison),
         "doubts": [(system, table) for system, runs in results if (table := doubt_cells(runs))],
         "parts": [(system, table) for system, runs in results for table in part_cells(runs)],
         "curves": list(figures.learning_curves(comparison)),
