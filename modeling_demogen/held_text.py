@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ class Provenance:
         benchmark: The generated benchmark that it trained on, if it trained on nothing else.
         rules: Those that it learned from that benchmark.
         vocabulary: The fingerprint of the processor that `rare` was counted for.
-        rare: For each file of the processor, how many of its entries are rare.
+        rare: For each file of the processor, and for usage.json, how many of its entries are rare.
     """
 
     benchmark: str | None = None
@@ -61,6 +60,7 @@ class Provenance:
 
     def give_to(self, model: Any) -> None:
         """A bundle's models and its processor can each be pushed alone."""
+        holder: Any
         for holder in (model, *model.children(), getattr(model, "processor", None)):
             if hasattr(holder, "provenance"):
                 holder.provenance = self
@@ -78,14 +78,19 @@ def vocabularies(processor: Any) -> dict[str, set[Any]]:
 
 def held_by_processor(processor: Any, provenance: Provenance) -> Held:
     is_counted = provenance.vocabulary == processor.fingerprint()
-    held = {}
-    for (name, entries), kind in zip(
-        vocabularies(processor).items(), ("word", "action", "value"), strict=True
+    held: Held = {}
+    for noun, (name, entries) in zip(
+        ("word", "action", "value"), vocabularies(processor).items(), strict=True
     ):
-        if count := provenance.rare.get(name, 0) if is_counted else len(entries):
-            rarity = f"found in fewer than {RARE} rows" if is_counted else "which may be rare"
-            held[name] = f"{_counted(count, kind)}, {rarity}"
+        held |= _entries(name, provenance.rare.get(name, 0) if is_counted else None, len(entries), noun)
     return held
+
+
+def _entries(name: str, rare: int | None, total: int, noun: str) -> Held:
+    """`rare` is None if training did not count them."""
+    if rare is None:
+        return {name: f"{_counted(total, noun)}, which may be rare"} if total else {}
+    return {name: f"{_counted(rare, noun)}, found in fewer than {RARE} rows"} if rare else {}
 
 
 def held_by(model: Any) -> Held:
@@ -101,31 +106,29 @@ def held_by(model: Any) -> Held:
     if (retriever := getattr(model, "retriever", None)) is not None:
         held["retrieval/"] = _counted(len(retriever.space.examples), "whole row")
     familiarity = getattr(getattr(model, "bootstrap", model), "familiarity", None)
-    counts: Mapping[tuple[int, ...], int] = familiarity.phrases if familiarity else {}
-    rare = [phrase for phrase, count in counts.items() if count < RARE]
+    rare = sum(count < RARE for count in familiarity.phrases.values()) if familiarity else 0
     if familiarity and (rare or familiarity.exemplars):
         held["familiarity.json"] = (
             f"{_counted(len(familiarity.exemplars), 'whole instruction')}, "
-            f"and {_counted(len(rare), 'phrase')} found in fewer than {RARE} rows"
+            f"and {_counted(rare, 'phrase')} found in fewer than {RARE} rows"
         )
-    if (usage := getattr(model, "usage", None)) is not None:
-        common = sum(len(phrase) == 2 and count >= RARE for phrase, count in counts.items())
-        if (pairs := sum(map(len, usage.followers.values())) - common) > 0:
-            held["usage.json"] = f"{_counted(pairs, 'word pair')}, which may be rare"
+    if usage := getattr(model, "usage", None):
+        pairs = sum(map(len, usage.followers.values()))
+        held |= _entries("usage.json", provenance.rare.get("usage.json"), pairs, "short phrase")
     for name, part in getattr(model, "parts", {}).items():
         if not _vouches(type(part)):
             held[f"parts/{name}/"] = "perhaps whole rows, since this plug-in has no `held_rows`"
         elif rows := part.held_rows():
-            held[f"parts/{name}/"] = f"what can be read of {_counted(rows, 'row')}"
+            held[f"parts/{name}/"] = f"whole rows or rare entries, {rows:,} in all"
     return held
+
+
+def is_ours(part: type) -> bool:
+    return part.__module__.rpartition(".")[0] == Part.__module__.rpartition(".")[0]
 
 
 def _vouches(kind: type) -> bool:
     """A plug-in that inherits `held_rows` from one of our classes has said nothing of its own files."""
-
-    def is_ours(each: type) -> bool:
-        return each.__module__.rpartition(".")[0] == Part.__module__.rpartition(".")[0]
-
     declaring = next((each for each in kind.__mro__ if "held_rows" in vars(each)), Part)
     return is_ours(kind) or not is_ours(declaring)
 

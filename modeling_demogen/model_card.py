@@ -10,7 +10,7 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 from jinja2 import Template
 
-from .held_text import held_by
+from .held_text import held_by, is_ours
 from .hub import CARD as CARD
 from .hub import KINDS
 from .rules import priors_of
@@ -23,12 +23,20 @@ CODE_NOTICE = (
 
 _MARK = "<!-- DemoGen rewrites this card at every save. Delete this line to keep your edits. -->"
 _PURPOSES = {
-    "demogen": "It answers an instruction in a state with a sequence of actions.",
+    "demogen": "It answers an instruction, and gives the demonstrations that led to its answer.",
     "demogen-generator": "It writes instructions that are near a query and make sense in its state.",
     "demogen-bootstrap": "It answers an instruction in a state, with no supports.",
     "demogen-icl": "It composes a query's answer from the query's supports.",
 }
-_NOT_SETTINGS = {"architectures", "auto_map", "custom_pipelines", "results", "rules", "transformers_version"}
+_NOT_SETTINGS = {
+    "architectures",
+    "auto_map",
+    "custom_pipelines",
+    "part_files",
+    "results",
+    "transformers_version",
+}
+_TRAINING_TEXT = {"rules"}
 _TEMPLATE = """---
 {{ card_data }}
 ---
@@ -58,13 +66,23 @@ model.answer([query], [supports])  # this bundle does not write its own supports
 from transformers import pipeline
 
 answer = pipeline("demogen", model="{{ source }}", trust_remote_code=True)
+{% if reads_states -%}
 answer({"instruction": instruction, "state": state})["actions"]
+{% else -%}
+answer({"instruction": instruction})["text"]  # add a "state" if its task has one
+{% endif -%}
 {% endif -%}
 ```
 
 A state is a list of entities with named attributes. After `import modeling_demogen`, the installed code is
 used, and `trust_remote_code` is not needed.
-{% if retrieves %}
+{% if is_bundle %}
+| Part | Name |
+|---|---|
+{% for role, names in roles %}| {{ role }} | {{ listed(names) }} |
+{% endfor %}{% endif %}{% if plug_ins %}
+It loads only where these plug-ins are installed: {{ listed(plug_ins) }}.
+{% endif %}{% if retrieves %}
 It retrieves its supports, which needs `faiss-cpu` and `sentence-transformers`.
 {% endif %}
 ## Text that it holds
@@ -74,7 +92,7 @@ It was trained on {{ plain(benchmark) }}, a generated benchmark, whose words and
 {%- else -%}
 Its files hold common words and phrases of its training data, and its weights may have memorised others.
 {%- endif %}
-{% if held -%}
+{% if held %}
 These files also hold text from which rows of a user's data may be read:
 
 {% for name, what in held.items() %}- {{ plain(name) }}: {{ what }}
@@ -88,7 +106,7 @@ These files also hold text from which rows of a user's data may be read:
 Exact match on {{ plain(results.data.name) }}, from one training seed.
 {%- if results.sample and results.sample.limit %} Larger splits were sampled at random.{% endif %}
 
-| Split | Examples | Exact match | 95% interval | Bootstrap alone |
+| Split | Examples | Exact match | 95% interval | Solver alone |
 |---|--:|--:|--:|--:|
 {% for row in rows %}| {{ row | join(" | ") }} |
 {% endfor %}
@@ -150,13 +168,14 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
     model_type, results = config["model_type"], config.get("results")
     is_bundle, kind = model_type == "demogen", KINDS.get(model_type, "model")
     title = f"DemoGen {kind}" + (f" for {results['data']['name']}" if results else "")
+    parts = getattr(model, "parts", {})
     bases = [
         (
             name,
             getattr(part, "base_model", None) or "a pretrained model",
             getattr(part, "base_licence", None) or {},
         )
-        for name, part in getattr(model, "parts", {}).items()
+        for name, part in parts.items()
         if hasattr(part, "base_model")
     ]
     header = ModelCardData(
@@ -168,7 +187,10 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         metrics=["exact_match"] if results else None,
         eval_results=_eval_results(results) if results else None,
     )
-    provenance = {"parameters": model.num_parameters(), "transformers": config["transformers_version"]}
+    modules = [model, *(module for part in parts.values() for module in part.modules())]
+    weights = {id(weight): weight.numel() for module in modules for weight in module.parameters()}
+    solver, proposers, composers = model.part_names if is_bundle else (None, [], [])
+    provenance = {"parameters": sum(weights.values()), "transformers": config["transformers_version"]}
     if results:
         provenance |= {
             name: results[name]
@@ -185,6 +207,9 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         is_bundle=is_bundle,
         needs_supports=is_bundle and model.needs_given_supports,
         retrieves=is_bundle and model.retriever is not None,
+        reads_states=is_bundle and model.processor and model.processor.model_sizes()["attribute_kinds"],
+        roles=[("Solver", [solver]), ("Proposers", proposers), ("Composers", composers)],
+        plug_ins=[name for name, part in parts.items() if not is_ours(type(part))],
         benchmark=model.provenance.benchmark,
         held=held_by(model),
         bases=bases,
@@ -194,7 +219,9 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         results=results,
         rows=results and [row for split, scores in results["splits"].items() for row in _rows(split, scores)],
         priors_of=priors_of,
-        settings=_block({name: value for name, value in config.items() if name not in _NOT_SETTINGS}),
+        settings=_block(
+            {name: value for name, value in config.items() if name not in _NOT_SETTINGS | _TRAINING_TEXT}
+        ),
         provenance=_block(provenance),
         plain=plain_text,
         listed=lambda names: plain_text(", ".join(names or ["none"])),

@@ -11,6 +11,7 @@ import numpy as np
 from .edits import is_within_reach, propose_squares, scored_corners
 from .familiarity import Familiarity, Words
 from .grounding import Grounding, scene_of
+from .held_text import RARE
 from .parts import STATE_FILE, Draft, Proposer, Query, Solver, solved_support
 from .records import InputError, Record, clean_instruction, list_entities
 from .vote import UNLIKE_TRAINING
@@ -97,7 +98,8 @@ class EditProposer(Proposer):
         return {spelt(corner): score for corner, score in scored_corners(proposals).items()}
 
     def held_rows(self) -> int:
-        return len(self.familiarity.exemplars)
+        rare = sum(count < RARE for count in self.familiarity.phrases.values())
+        return len(self.familiarity.exemplars) + rare
 
     def save(self, folder: Path) -> None:
         state = {"format_version": FORMAT_VERSION, "spellings": self.spellings, "answers": self.answers}

@@ -106,7 +106,9 @@ def fit(solver: CopyingSolver, workshop: Workshop) -> None:
     lessons = _Lessons(solver, workshop)
     solver.networks, solver.updates = nn.ModuleList([_new_network(solver, workshop, 1)]), 0
     short = round(settings.trial_share * settings.steps)
-    is_stand_in = short and any(getattr(one, "held_out_accuracy", 0) >= RELIABLE for one in workshop.teachers())
+    is_stand_in = short and any(
+        getattr(one, "held_out_accuracy", 0) >= RELIABLE for one in workshop.teachers()
+    )
     if is_stand_in:
         short = min(short, STAND_IN_STEPS + len(solver.vocabulary.words))
     may_stop = is_stand_in or (short and is_solved(1.0, len(lessons.dev)))

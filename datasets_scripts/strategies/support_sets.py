@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from demogen.datasets_scripts.runtime.processes import main_first, owning, processes, progress
+from demogen.datasets_scripts.runtime.processes import agreed, main_first, owning, processes, progress
 from demogen.datasets_scripts.runtime.stamps import STAMP, check_same, check_stamp, claim, weights_fingerprint
 from demogen.datasets_scripts.runtime.workers import mapping, usable_cores
 from demogen.datasets_scripts.storage import (
@@ -110,7 +110,7 @@ def write_support_set(
                 if not (out / STAMP).exists() and (found := [*out.glob(CARD), *out.glob("data/*.parquet")]):
                     raise InputError(f"{found[0]} is in the way of the support set; choose another --out")
                 check_stamp(out, about)
-        if (out / MANIFEST).exists():
+        if agreed((out / MANIFEST).exists):
             return open_dataset(out)
 
         # Before the stamp, so that a strategy which cannot start does not bar the folder to another.

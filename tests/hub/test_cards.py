@@ -6,6 +6,7 @@ from huggingface_hub import ModelCard
 from demogen.evaluation.scoring import evaluate
 from demogen.loading import attach_results
 from modeling_demogen import DemoGenModel, InputError
+from modeling_demogen.parts import Part
 
 
 @pytest.fixture
@@ -37,6 +38,21 @@ def test_results_survive_a_load_a_save_and_a_push(hub, demogen, saved, results, 
     assert 'model="me/bundle"' in card.text
     written = [*hub.files("me/bundle").values(), *(p.read_bytes() for p in saved.rglob("*") if p.is_file())]
     assert not any(bytes(tmp_path) in content for content in written)
+
+
+def test_a_base_models_conditions_are_on_the_card_whatever_licence_is_named(hub, bundle):
+    class Tuned(Part):
+        def __init__(self):
+            self.base_model = "them/llama"
+            self.base_licence = {"license": "llama3", "credit": "Built with Meta Llama 3"}
+
+    bundle.parts["tuned"] = Tuned()
+    bundle.push_to_hub("me/bundle", license="mit")
+    card = ModelCard.load("me/bundle")
+    assert (card.data.license, card.data.base_model) == ("mit", ["them/llama"])
+    assert all(
+        text in card.text for text in ("licence: llama3", "Built with Meta Llama 3", "installed: tuned")
+    )
 
 
 def test_attaching_results_changes_nothing_else_in_the_config(saved, results):

@@ -1,7 +1,9 @@
 """Nothing leaves unasked: a user's rows, a test split's text, local paths, and a licence."""
 
 import json
+import re
 import shutil
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +13,7 @@ from huggingface_hub import HfApi, ModelCard
 from demogen.datasets_scripts.storage import open_dataset
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.evaluation.scoring import evaluate
-from demogen.loading import attach_results
+from demogen.loading import attach_results, load_bundle
 from demogen.train.provenance import note_provenance
 from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.held_text import Provenance, held_by, held_by_processor
@@ -49,6 +51,27 @@ def test_a_rare_entry_of_any_vocabulary_is_counted(demogen, tmp_path, marked, fi
     note_provenance(model, data, processor)
     expected = {file: f"{count}, found in fewer than 5 rows"} if file else {}
     assert held_by_processor(processor, model.provenance) == expected
+
+
+def test_of_a_text_bundle_every_file_with_a_marked_row_is_named(hub, demogen, tmp_path):
+    marks = ("zelda", "quimby@example.org", "5550134")
+    rows = [
+        {"instruction": f"{verb} {name} {day}", "actions": f"{verb} ( {name} , {day} )"}
+        for verb, name, day in product(("call", "meet"), ("ann", "bob", "cyd"), ("today", "soon", "later"))
+    ]
+    marked = [{"instruction": f"call {mark} today", "actions": f"call ( {mark} , today )"} for mark in marks]
+    marked.append({"instruction": "call ann now", "actions": "call ( ann , xanadu )"})
+    data = imported(demogen, tmp_path, rows + marked)
+    demogen("run", "--data", data.folder, "--out", "run", "--recipe", "text", "--bootstrap.steps", 2)
+    named = re.findall(r"(?m)^  (\S+): ", demogen("push", "run", "me/text", fails=True))
+    assert "parts/copying/" not in named
+    demogen("push", "run", "me/text", "--share-examples")
+    files = hub.files("me/text")
+    holding = [n for n in files if re.search(b"zelda|quimby|5550134|xanadu", files[n].lower())]
+    assert holding and [name for name in holding if not name.startswith(tuple(named))] == []
+    assert not [name for name in files if bytes(tmp_path) in files[name]]
+    assert all(line in files["README.md"].decode() for line in ("| Solver | copying |", '})["text"]'))
+    assert DemoGenModel.from_pretrained("me/text").fingerprint() == load_bundle("run").fingerprint()
 
 
 def test_a_stored_bundle_of_a_users_data_is_public_only_on_request(hub, demogen):
@@ -119,7 +142,7 @@ def test_a_retriever_and_a_part_that_does_not_say_count_as_rows():
     )
     held = held_by(bundle)
     assert held.keys() == {"retrieval/", "parts/silent/", "parts/keeping/"}
-    assert held["retrieval/"] == "823 whole rows" and "1,200 rows" in held["parts/keeping/"]
+    assert held["retrieval/"] == "823 whole rows" and "1,200 in all" in held["parts/keeping/"]
 
 
 def test_of_a_test_split_a_bundle_keeps_only_scores_and_counts(hub, demogen, saved, bundle, data):
