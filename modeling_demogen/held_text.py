@@ -124,7 +124,8 @@ def held_by(model: Any) -> Held:
 
 
 def is_ours(part: type) -> bool:
-    return part.__module__.rpartition(".")[0] == Part.__module__.rpartition(".")[0]
+    """Of the installed package, or of the copy of it in a saved model."""
+    return part.__module__.rpartition(".")[0] in ("modeling_demogen", __package__)
 
 
 def _vouches(kind: type) -> bool:

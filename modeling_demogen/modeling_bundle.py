@@ -28,6 +28,7 @@ from .familiarity import FAMILIARITY_FILE
 from .form import Form
 from .grounding import GROUNDING_FILE, Grounding
 from .hub import SavedFiles
+from .modeling_base import DemoGenPreTrainedModel
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .part_files import digest_of, load_part, save_part
 from .parts import Query, Solver
@@ -47,7 +48,6 @@ from .records import (
 from .registry import BUILT_IN
 from .retrieval import Retriever
 from .rules import BaseRule, is_crowded, take_phrases
-from .seq2seq import DemoGenPreTrainedModel
 from .teaching import Example, Lesson, learn_rules, read_example
 from .usage import Usage
 

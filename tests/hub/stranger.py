@@ -16,10 +16,10 @@ def main(folder, repo_id, queries_file):
     answers = {"folder": local(queries), "hub": remote(queries)}
 
     remote.save_pretrained("from-pipeline")
-    AutoModel.from_pretrained("from-pipeline", trust_remote_code=True).save_pretrained("from-model")
-    local.model.push_to_hub("stranger/copy")
-    for source in ("from-model", "stranger/copy"):
-        answers[source] = pipeline("demogen", model=source, trust_remote_code=True, device="cpu")(queries)
+    again = AutoModel.from_pretrained("from-pipeline", trust_remote_code=True)
+    again.save_pretrained("from-model", push_to_hub=True, repo_id="stranger/copy")
+    copy = pipeline("demogen", model="stranger/copy", trust_remote_code=True, device="cpu")
+    answers |= {"from-pipeline": again.predict(queries), "stranger/copy": copy(queries)}
 
     local.model.bootstrap.save_pretrained("part")
     local.model.processor.save_pretrained("part")

@@ -27,7 +27,7 @@ def test_a_stranger_without_the_package_gets_the_records_of_predict(hub, demogen
     )
     assert stranger.returncode == 0, stranger.stderr
     got = json.loads(stranger.stdout)
-    assert got["answers"].keys() == {"folder", "hub", "from-model", "stranger/copy"}
+    assert got["answers"].keys() == {"folder", "hub", "from-pipeline", "stranger/copy"}
     for answers in got["answers"].values():
         assert_same_records(answers, expected)
     assert got["drafts"] == [record["draft"] for record in expected]

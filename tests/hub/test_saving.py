@@ -8,6 +8,7 @@ from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, InputError
 from modeling_demogen.retrieval_vectors import load_sentence_model
+from modeling_demogen.answering import NO_EFFECT
 from tests.hub.damage import zero_a_stretch
 
 
@@ -45,7 +46,9 @@ def test_a_baseline_answers_with_its_bootstrap(make_bundle, queries, tmp_path):
     assert [record["actions"] for record in records] == list(map(baseline.processor.decode_actions, tokens))
     assert all(record["supports"] == [] and record["answered_by"] == "draft" for record in records)
     support = {"instruction": queries[0]["instruction"], "actions": ["walk"]}
-    assert loaded.answer(queries, [[support]] * len(queries)) == records
+    given = loaded.answer(queries, [[support]] * len(queries))
+    assert [record["actions"] for record in given] == [record["actions"] for record in records]
+    assert all(NO_EFFECT in record["warnings"] for record in given)
 
 
 @pytest.mark.parametrize("options", [{"strategy": "heuristic"}, {"generator": False}])
