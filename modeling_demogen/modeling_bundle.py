@@ -47,7 +47,7 @@ from .records import (
 )
 from .registry import BUILT_IN
 from .retrieval import Retriever
-from .rules import BaseRule, is_crowded, take_phrases
+from .rules import BaseRule, is_crowded, spelt_as, take_phrases
 from .teaching import Example, Lesson, learn_rules, read_example
 from .usage import Usage
 
@@ -315,7 +315,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
         """
         records = [examples] if isinstance(examples, Mapping | str) else examples
         read = [
-            row if isinstance(row, Example) else read_example(f"example {number}", row)
+            row if isinstance(row, Example) else read_example(f"example {number}", row, self.separator)
             for number, row in enumerate(records, 1)
         ]
         rules, lessons = learn_rules(self, read, phrase)
@@ -427,9 +427,7 @@ class DemoGenModel(DemoGenPreTrainedModel):
         if not instruction:
             raise InputError(f"the taught phrase {used[0].phrase!r} needs an instruction to go with")
         if words is None:
-            spellings = {word.lower(): word for word in query["instruction"].split()}
-            respelt = " ".join(spellings.get(word, word) for word in instruction.split(" "))
-            instruction = respelt if used else query["instruction"]
+            instruction = spelt_as(instruction, query["instruction"]) if used else query["instruction"]
         elif allow_unknown_words:
             instruction, more = in_known_words(instruction, set(words))
             notes += more

@@ -13,7 +13,7 @@ from .familiarity import Familiarity, Words
 from .grounding import Grounding, scene_of
 from .held_text import RARE
 from .parts import STATE_FILE, Draft, Proposer, Query, Solver, solved_support
-from .records import InputError, Record, clean_instruction, list_entities
+from .records import InputError, Record, list_entities
 from .vote import UNLIKE_TRAINING
 
 FORMAT_VERSION = 1
@@ -61,7 +61,7 @@ class EditProposer(Proposer):
         corners = [self._corners(query) for query in queries]
         asked = [query.asking(text) for query, found in zip(queries, corners, strict=True) for text in found]
         # The solver need not have learned an example that it saw once. Training has its answer.
-        known = (self.answers.get(clean_instruction(query["instruction"])) for query in asked)
+        known = (self.answers.get(answer_key(query["instruction"])) for query in asked)
         answers = [
             own if given is None else Draft(given)
             for given, own in zip(known, solver.solve(asked), strict=True)
@@ -120,6 +120,10 @@ def split_words(instruction: str) -> list[str]:
     """At spaces, so that a time or an address stays whole. A closing mark is no part of the last word."""
     *words, last = instruction.split()
     return [*words, last.rstrip(".!?") or last]
+
+
+def answer_key(instruction: str) -> str:
+    return " ".join(split_words(instruction))
 
 
 def _plain(word: str) -> str:

@@ -232,6 +232,12 @@ def without_phrase(instruction: str, phrase: str, stand_in: str = "") -> str:
     return padded.strip()
 
 
+def spelt_as(instruction: str, written: str) -> str:
+    """A clean instruction with the capitals that its words have in `written`, so that copies keep them."""
+    spellings = {word.lower(): word for word in written.rstrip(". ").split()}
+    return " ".join(spellings.get(word, word) for word in instruction.split(" "))
+
+
 def is_crowded(rule: BaseRule, instruction: str) -> bool:
     """Whether the instruction has a swap's stand-in already, whose own actions would be replaced too."""
     return isinstance(rule, Swap) and has_phrase(instruction, rule.stand_in)

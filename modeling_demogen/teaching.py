@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .answers import divide
 from .candidates import surprises
 from .records import MAX_ACTIONS, InputError, Record, as_known, clean_instruction, fold, located
 from .rules import (
@@ -33,6 +34,7 @@ from .rules import (
     is_symbols,
     listed,
     ranked_rules,
+    spelt_as,
     take_phrases,
     without_phrase,
 )
@@ -113,7 +115,7 @@ class Lesson:
         return "with other words and another state"
 
 
-def read_example(place: str, record: object) -> Example:
+def read_example(place: str, record: object, separator: str = " ") -> Example:
     """Its actions may include symbols that training never had: only a rule will ever write them."""
     with located(place):
         if not isinstance(record, Mapping):
@@ -121,7 +123,7 @@ def read_example(place: str, record: object) -> Example:
         instruction, actions = clean_instruction(record.get("instruction")), record.get("actions")
         if actions is None:
             raise InputError("the actions are missing")
-        if not is_symbols(actions):
+        if not is_symbols(actions := divide(actions, separator) if isinstance(actions, str) else actions):
             raise InputError(f"the actions must be a list of text, not {reprlib.repr(actions)}")
         if len(actions) > MAX_ACTIONS:
             raise InputError(f"there are {len(actions)} actions; the limit is {MAX_ACTIONS}")
@@ -143,7 +145,12 @@ def learn_rules(
         words = {*bundle.words, *(word for rule in rules for word in rule.phrase.split(" "))}
         examples = [one._replace(instruction=as_known(one.record["instruction"], words)) for one in examples]
         phrase = phrase and as_known(phrase, words)
-    for core, optional, group in by_phrase(examples, set(bundle.words), rules, bundle.usage, phrase):
+    words = set(bundle.words)
+    if bundle.solver.words is None:  # a word that is copied into its answer needs no teaching
+        for one in examples:
+            answer = set(re.findall(r"\w+", fold(" ".join(one.actions))))
+            words |= {word for word in one.instruction.split() if answer.issuperset(re.findall(r"\w+", word))}
+    for core, optional, group in by_phrase(examples, words, rules, bundle.usage, phrase):
         rules = [rule for rule in rules if rule.phrase not in (core, optional)]
         lessons.append(learn(bundle.with_rules(rules), core, optional, group))
         rules += [lessons[-1].rule, *lessons[-1].spares]
@@ -295,7 +302,11 @@ def _answers(bundle: Any, queries: Sequence[tuple[Example, str]]) -> list[Record
     parsed = []
     for example, instruction in queries:
         with located(example.place):
-            parsed.append(bundle.parse(example.record | {"instruction": instruction}))
+            parsed.append(
+                bundle.parse(
+                    example.record | {"instruction": spelt_as(instruction, example.record["instruction"])}
+                )
+            )
     answering = bundle.answering()
     return [answering.record(each, refuses=False) for each in answering.worked_out(answering.drafted(parsed))]
 

@@ -11,8 +11,8 @@ from demogen.train.workshop import Workshop
 from modeling_demogen.analogy import REWRITES
 from modeling_demogen.compose_rewrites import RewritesComposer, rewrite_ballots
 from modeling_demogen.grounding import Scene, scene_of
-from modeling_demogen.propose_edits import OTHER, EditProposer, split_words
-from modeling_demogen.records import Record, clean_instruction
+from modeling_demogen.propose_edits import OTHER, EditProposer, answer_key, split_words
+from modeling_demogen.records import Record
 
 OPEN_SHARE = 0.005  # of dev. If more has a rare word, such words are ordinary: names, numbers and so on
 TRIED_QUERIES = 64
@@ -50,7 +50,7 @@ def fit_edits(part: EditProposer, workshop: Workshop) -> None:
         part.familiarity = replace(part.familiarity, exemplars={}, rare_words=frozenset())
     whole = (row for row in train if not row.get("state"))
     part.answers = {
-        clean_instruction(row["instruction"]): row["actions"]
+        answer_key(row["instruction"]): row["actions"]
         for row in whole
         if part.encode(row["instruction"]) in part.familiarity.exemplars
     }

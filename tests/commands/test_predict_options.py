@@ -51,7 +51,7 @@ def test_queries_take_the_column_flags_of_import(bundle, capsys, tmp_path, monke
     assert "row 1: there is no column 'instruction'" in predict("q.jsonl")[2]
     assert "row 1: there is no column 'table'" in predict("q.jsonl", *flags[:3], "table")[2]
     (tmp_path / "none.csv").write_text("instruction,state\n")
-    assert "none.csv has no queries" in predict("none.csv")[2]
+    assert "none.csv: there are no queries" in predict("none.csv")[2]
     assert "do not apply" in demogen(capsys, "predict", TRAINED_BUNDLE, "--instruction", "go", *flags)[2]
 
 

@@ -7,8 +7,8 @@ from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoProcessor
 
 from demogen.datasets_scripts.runtime.stamps import weights_fingerprint
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, InputError
-from modeling_demogen.retrieval_vectors import load_sentence_model
 from modeling_demogen.answering import NO_EFFECT
+from modeling_demogen.retrieval_vectors import load_sentence_model
 from tests.hub.damage import zero_a_stretch
 
 

@@ -1,4 +1,4 @@
-"""Each recipe, trained from nothing on a task so easy that any CPU learns it, and every part of it by itself."""
+"""Each recipe, trained from nothing on a task so easy that any CPU learns it."""
 
 import json
 import random
@@ -22,7 +22,7 @@ BUDGETS = {
 
 
 def example(recipe, verb, adverb, rng):
-    """An adverb brings its own action in front of the verb's. On a grid the agent first walks to the thing."""
+    """An adverb puts its own action before the verb's. On a grid the agent first walks to the thing."""
     thing = rng.choice(THINGS)
     work = [*adverb.upper().split(), verb.upper()]
     if recipe == "text":
