@@ -39,9 +39,12 @@ def check_same(earlier: dict[str, Any], settings: dict[str, Any], folder: Path) 
 
 
 def has_stamp(folder: Path, settings: dict[str, Any]) -> bool:
-    """Whether the work in `folder` was started with exactly these settings."""
-    expected = {"format_version": FORMAT_VERSION, "settings": json.loads(json.dumps(settings))}
-    return (folder / STAMP).exists() and read_json(folder / STAMP) == expected
+    """Whether the work in `folder` was started with just these settings, and any that are constants now."""
+    stored = read_json(folder / STAMP) if (folder / STAMP).exists() else {}
+    if stored.get("format_version") != FORMAT_VERSION or stored["settings"].keys() != settings.keys():
+        return False
+    earlier = dict(_flatten(stored["settings"]))
+    return all((name, asked) in earlier.items() for name, asked in _flatten(json.loads(json.dumps(settings))))
 
 
 def claim(folder: Path, settings: dict[str, Any]) -> None:

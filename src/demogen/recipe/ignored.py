@@ -118,6 +118,8 @@ def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
 
 def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
     model = settings.bootstrap.model
+    if settings.solver != "copying":
+        yield f"the solver {settings.solver}", ["bootstrap.voters"]
     unread = _unread(_BOOTSTRAP_READS, model.architecture, "bootstrap.model.")
     hint = "; the architecture fast reads it (--system no-reader)" * (model.architecture == "reader")
     of_fast = {"bootstrap.model." + name for name in _BOOTSTRAP_READS["fast"]}

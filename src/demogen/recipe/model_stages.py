@@ -184,7 +184,8 @@ class ModelStages:
 
     def _stamp(self, name: str) -> dict[str, Any]:
         training = asdict(self._training(name))
-        del training["checkpoint_every"]  # it changes no weight
+        for idle in ("checkpoint_every", "voters"):  # they change no weight of these models
+            training.pop(idle, None)
         stamp = {"data": self.data.content_hash, "seed": self._seed(name), name: training}
         if self._start is not None:
             stamp["init_from"] = self._start.fingerprint
