@@ -95,7 +95,8 @@ def _entries(name: str, rare: int | None, total: int, noun: str) -> Held:
 
 def held_by(model: Any) -> Held:
     """A user's text in the files that `model` saves: whole rows, and whatever may give a rare row away."""
-    provenance, held = model.provenance, {}
+    provenance = model.provenance
+    held: Held = {}
     if (processor := getattr(model, "processor", None)) is not None:
         held |= held_by_processor(processor, provenance)
     if taught := [rule for rule in getattr(model.config, "rules", ()) if rule not in provenance.rules]:

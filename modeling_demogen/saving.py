@@ -111,7 +111,7 @@ def _saved_before(folder: Path, names: Collection[str]) -> set[str]:
     """The files in `folder` that belong to the model which `names` will replace."""
     listed = parse_ledger(folder / LEDGER).get("model", [])
     if (folder / CONFIG_NAME).is_file():
-        listed += [*_FIRST_FILES, "generation_config.json"]
+        listed += [*_FIRST_FILES, "generation_config.json", "provenance.json"]
     ours = code_in(folder, _FIRST_CODE) | {
         name
         for name in listed

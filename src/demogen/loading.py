@@ -13,6 +13,7 @@ from demogen.datasets_scripts.storage.hub import local_folder
 from demogen.datasets_scripts.worlds import WORLDS
 from demogen.train.loop import FINISHED
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, GeneratorModel, InputError
+from modeling_demogen.held_text import PROVENANCE_FILE
 from modeling_demogen.model_card import CARD, card_text, is_users_card
 from modeling_demogen.scrubbing import published_results
 
@@ -59,7 +60,8 @@ def attach_results(folder: Path, results: Mapping[str, Any]) -> None:
         kept["credit"] = world.credit
     bundle.config.results = kept | {"measured_on": bundle.fingerprint()}
     card = card_text(bundle)
-    bundle.provenance.save(folder)  # an earlier release's is read off the results that these replace
+    if not (folder / PROVENANCE_FILE).exists():  # it was read off the results that these replace
+        bundle.provenance.save(folder)
     with atomic(folder / CONFIG_NAME) as scratch:
         bundle.config.to_json_file(scratch)
     if not is_users_card(folder / CARD):

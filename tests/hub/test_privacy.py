@@ -122,6 +122,14 @@ def test_training_on_a_benchmark_does_not_make_a_private_start_public(bundle, da
     assert bundle.provenance.benchmark is None
 
 
+def test_a_folder_stays_public_when_scored_again_but_not_when_saved_over(data, tmp_path):
+    folder = shutil.copytree(BUNDLES["run"], tmp_path / "stored")
+    attach_results(folder, evaluate(load_bundle(str(folder)), data, limit=1, splits=["dev"]))
+    assert held_by(load_bundle(str(folder))) == {}
+    load_bundle(str(BUNDLES["words"])).save_pretrained(folder)
+    assert "familiarity.json" in held_by(load_bundle(str(folder)))
+
+
 def test_a_retriever_and_a_part_that_does_not_say_count_as_rows():
     class Silent(Part):
         pass

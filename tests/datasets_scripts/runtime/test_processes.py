@@ -195,8 +195,10 @@ def test_accelerate_reads_the_shipped_configs(path):
 
 def test_killed_at_random_moments_a_run_ends_with_the_same_weights_and_rows(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["kill.py", "--kills", "2"])
+    benchmark = runpy.run_path(str(ROOT / "benchmarks" / "kill.py"))
+    benchmark["RUN"] += [*BRIEF, "--icl.examples", "40"]  # later flags win
     with pytest.raises(SystemExit):
-        runpy.run_path(str(ROOT / "benchmarks" / "kill.py"), run_name="__main__")
+        benchmark["main"]()
     report = json.loads(capsys.readouterr().out)
     assert report["kills"] == 2
     assert report["outputs_compared"] > 20

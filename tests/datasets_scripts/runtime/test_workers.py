@@ -116,5 +116,6 @@ def test_predict_prints_the_same_on_one_core_and_two(on_cores, small_gscan, tmp_
         printed.append(demogen(capsys, "predict", TRAINED_BUNDLE, "--input", tmp_path / "queries.jsonl"))
     status, answers, message = printed[1]
     assert printed[0] == printed[1]
-    assert (status, len(answers.splitlines())) == (1, 5)
+    assert status == 1
+    assert [json.loads(line)["actions"] is None for line in answers.splitlines()] == [False] * 5 + [True]
     assert "xyzzy" in message
