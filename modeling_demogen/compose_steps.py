@@ -1,6 +1,7 @@
 """Nested operations, step by step: the innermost piece is answered, and its answer is put in its place."""
 
 import json
+import pkgutil
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from .operations import SLOT, Language, Operation, Slice
-from .parts import STATE_FILE, Composer, Draft, Proposer, Query, Solver, Vote
+from .parts import DRAFT_WEIGHT, STATE_FILE, Composer, Draft, Proposer, Query, Solver, Vote
 from .records import MAX_ACTIONS, InputError, Record
 
 FORMAT_VERSION = 1
+PLAIN_FIELDS = ("values", "weight", "lessons", "held_out_accuracy")
 SAMPLED_OPERATIONS = 12  # in a sampled instruction, at most
 SAMPLED_VALUE = 5  # actions in one of its values
 SAMPLED_ANSWER = 64
@@ -25,6 +27,7 @@ class Steps(Proposer, Composer):
     Attributes:
         values: Some of the actions that training's values have, to sample with.
         weight: Minus the log of the programs' error rate on held-out rows.
+        lessons: Single steps for the solver to train on, made from training's rows. No bundle keeps them.
         held_out_accuracy: The share of those rows that the programs alone answer rightly.
     """
 
@@ -35,7 +38,7 @@ class Steps(Proposer, Composer):
         self.language = Language()
         self.values: list[str] = []
         self.weight = self.held_out_accuracy = 0.0
-        self.lessons: list[Record] = []  # single steps for the solver, from training's rows; never saved
+        self.lessons: list[Record] = []
 
     @property
     def priors(self) -> Sequence[str]:  # type: ignore[override]
@@ -43,13 +46,20 @@ class Steps(Proposer, Composer):
         used = {"answers in place": operations, "slice programs": any(one.program for one in operations)}
         return [name for name in used if used[name]]
 
+    def finish(self, workshop: Any) -> None:
+        self.lessons = []
+        pkgutil.resolve_name("demogen.train.steps:finish_steps")(self, workshop)
+
+    def held_rows(self) -> int:
+        return len(self.lessons)
+
     def save(self, folder: Path) -> None:
         stored = {
             "format_version": FORMAT_VERSION,
             "operations": [asdict(one) for one in self.language.operations],
             "words": sorted(self.language.words),
             "separator": self.language.separator,
-            **{name: getattr(self, name) for name in ("values", "weight", "held_out_accuracy")},
+            **{name: getattr(self, name) for name in PLAIN_FIELDS},
         }
         (folder / STATE_FILE).write_text(json.dumps(stored, ensure_ascii=False), encoding="utf-8")
 
@@ -59,8 +69,7 @@ class Steps(Proposer, Composer):
             raise InputError("the part `steps` is not in a format that this release reads; upgrade demogen")
         operations = [_operation(**one) for one in stored["operations"]]
         self.language = Language(operations, frozenset(stored["words"]), stored["separator"])
-        self.values, self.weight = stored["values"], stored["weight"]
-        self.held_out_accuracy = stored["held_out_accuracy"]
+        vars(self).update({name: stored[name] for name in PLAIN_FIELDS})
 
     def propose(
         self, queries: Sequence[Query], drafts: Sequence[Draft], solver: Solver
@@ -123,7 +132,7 @@ class Steps(Proposer, Composer):
         if tree is None or len(tree["actions"]) > MAX_ACTIONS or query["instruction"].strip() in asked:
             return []
         sureness = prod(one["confidence"] for one in asked.values())
-        weight = min(self.weight, Vote([]).weight) * sureness if asked else self.weight
+        weight = 2 * DRAFT_WEIGHT * sureness if asked else self.weight
         return [Vote(tree["actions"], weight, {"derivation": tree})]
 
 

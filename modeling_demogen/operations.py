@@ -142,6 +142,12 @@ class Language:
         rule = str(operation or "X1 X2 → X1 X2")
         return {"instruction": text, "actions": actions, "rule": rule, "step": step, "parts": parts}
 
+    def answer(self, instruction: str) -> list[str] | None:
+        """By the programs alone."""
+        piece = self.parse(instruction)
+        tree = self.derive(instruction, piece) if piece else None
+        return tree["actions"] if tree else None
+
     def with_answers(self, instruction: str, piece: Piece, arguments: Sequence[list[str]]) -> str:
         text, start = "", piece.start
         for part, actions in zip(piece.parts, arguments, strict=True):
@@ -153,8 +159,12 @@ class Language:
             pattern = operation.pattern
             if tuple(one.symbol for one in stack[-len(pattern) :]) == pattern:
                 rival = self._after_a_value.get(following) if pattern[-1] == SLOT else None
-                return None if rival and rival.level + operation.leans_right > operation.level else operation
+                return None if rival and self.gives_way(operation, rival) else operation
         return None
+
+    def gives_way(self, left: Operation, right: Operation) -> bool:
+        """Whether the value between two operations goes to the one on the right."""
+        return right.level + left.leans_right > left.level
 
     @cached_property
     def _ending_with(self) -> dict[str, list[Operation]]:

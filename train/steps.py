@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 
 from demogen.datasets_scripts.runtime.processes import say
+from demogen.train.precedence import find_levels
 from demogen.train.slices import ENOUGH, FEWEST_EXAMPLES, Example, find_program
 from demogen.train.workshop import Workshop
 from modeling_demogen.compose_steps import Steps
@@ -27,8 +27,6 @@ MOST_OPERATIONS = 64
 ENOUGH_PARSED = 0.9
 EXAMPLES = 100  # for each operation's program
 MOST_ROUNDS = 5
-LEVELS = 4
-BOUND_ROWS = 60  # on which an operation's levels are compared
 VALUES = 256
 
 
@@ -43,7 +41,7 @@ def fit_steps(part: Steps, workshop: Workshop) -> None:
     if not language.operations:
         return
     held_out = [*_spread(workshop.dev, HELD_OUT), *_spread(hard, HELD_OUT)]
-    answers = [(_answer(language, row["instruction"]), row["actions"]) for row in held_out]
+    answers = [(language.answer(row["instruction"]), row["actions"]) for row in held_out]
     right = [found == wanted for found, wanted in answers if found is not None]
     part.language, part.held_out_accuracy = language, round(sum(right) / len(held_out), 4)
     part.weight = round(-math.log((len(right) - sum(right) + 1) / (len(right) + 2)), 2)
@@ -56,6 +54,20 @@ def fit_steps(part: Steps, workshop: Workshop) -> None:
         f"steps: {len(language.operations)} operations nest; programs explain {programs} of them, "
         f"and answer {part.held_out_accuracy:.3f} of the held-out rows"
     )
+
+
+def finish_steps(part: Steps, workshop: Workshop) -> None:
+    """Learn again with the hard rows, which may hold an operation that the others lack."""
+
+    def right(language: Language) -> int:
+        return sum(language.answer(row["instruction"]) == row["actions"] for row in rows)
+
+    if part.language.operations:
+        rows = _spread(workshop.trial.hard, HELD_OUT)
+        if right(part.language) < len(rows):
+            part.language = max(
+                part.language, learn_language(workshop.train, workshop.data.separator), key=right
+            )
 
 
 def learn_language(rows: Sequence[Record], separator: str) -> Language:
@@ -81,7 +93,7 @@ def learn_language(rows: Sequence[Record], separator: str) -> Language:
         for operation in language.operations:
             if operation.program is None and operation.pattern.count(SLOT) == 1:
                 _try_as_brackets(language, parsed, operation)
-        if _bind(language, parsed):
+        if find_levels(language, [row for piece, row in parsed if _is_contested(piece)]):
             parsed = _parsed(language, rows)
         elif before == [one.program for one in language.operations]:
             break
@@ -179,12 +191,6 @@ def _is_contested(piece: Piece) -> bool:
     return any(map(_is_contested, piece.parts))
 
 
-def _answer(language: Language, instruction: str) -> list[str] | None:
-    piece = language.parse(instruction)
-    tree = language.derive(instruction, piece) if piece else None
-    return tree["actions"] if tree else None
-
-
 def _try_as_brackets(
     language: Language, parsed: Sequence[tuple[Piece, Record]], operation: Operation
 ) -> None:
@@ -193,31 +199,9 @@ def _try_as_brackets(
         return
     operation.program, words = [Slice(0, None, None, False)], set(operation.pattern) - {SLOT}
     own = [row for _, row in parsed if words <= set(words_of(row["instruction"]))][:EXAMPLES]
-    right = [found == row["actions"] for row in own if (found := _answer(language, row["instruction"]))]
+    right = [found == row["actions"] for row in own if (found := language.answer(row["instruction"]))]
     if sum(right) < max(FEWEST_EXAMPLES, ENOUGH * len(right)):
         operation.program = None
-
-
-def _bind(language: Language, parsed: Sequence[tuple[Piece, Record]]) -> bool:
-    """Hill-climb on the operations' levels, and say whether any changed."""
-
-    def score(rows: Sequence[Record]) -> int:
-        return sum(_answer(language, row["instruction"]) == row["actions"] for row in rows)
-
-    contested = [row for piece, row in parsed if _is_contested(piece)][: LEVELS * EXAMPLES]
-    contested = [row for row in contested if _answer(language, row["instruction"]) is not None]
-    has_changed = False
-    for one in language.operations:
-        if SLOT not in (one.pattern[0], one.pattern[-1]):
-            continue
-        words = set(one.pattern) - {SLOT}
-        own = [row for row in contested if words <= set(words_of(row["instruction"]))][:BOUND_ROWS]
-        best, kept = score(own), (one.level, one.leans_right)
-        for one.level, one.leans_right in product(sorted(range(-LEVELS, LEVELS + 1), key=abs), (False, True)):
-            if best < len(own) and (found := score(own)) > best:
-                best, kept, has_changed = found, (one.level, one.leans_right), True
-        one.level, one.leans_right = kept
-    return has_changed
 
 
 def _lessons(language: Language, rows: Sequence[Record]) -> Iterator[Record]:

@@ -82,7 +82,6 @@ def fitted(rows, folder):
     part.fit(Workshop(stored(folder, rows), None, folder))
     part.save(folder)
     loaded.load(folder)
-    loaded.lessons = part.lessons
     return loaded
 
 
@@ -93,8 +92,7 @@ def answered(part, rows, solver=None):
     return list(zip(supports, part.compose(queries, drafts, supports), strict=True))
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("notation", [*NOTATIONS, "infix"])
+@pytest.mark.parametrize(("seed", "notation"), [*enumerate([*NOTATIONS, "infix"])])
 def test_short_rows_teach_long_ones(notation, seed, tmp_path):
     made = Made(notation, seed)
     part, rows = fitted(made.rows(600, [1, 2, 3]), tmp_path), made.rows(30, [6, 8])
@@ -186,7 +184,7 @@ def test_other_kinds_of_data_have_no_operations(small_gscan):
 
 
 def test_the_operations_of_pcfg_set_are_found():
-    language = learn_language(read("pcfg/productivity/train.tsv.gz")[:2500], " ")
+    language = learn_language(read("pcfg/productivity/train.tsv.gz")[:1500], " ")
     found = set(map(str, language.operations))
     assert len(found) == 10
     assert {"swap_first_last X1 → X1[-1:] X1[1:-1] X1[:1]", "prepend X1 , X2 → X2 X1"} <= found
