@@ -110,6 +110,18 @@ def grids(arguments: list[str]) -> None:
         _run(f"grids/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 500)
 
 
+def steps(arguments: list[str]) -> None:
+    """The rooms of examples/, with new data for each seed, and two splits of PCFG SET."""
+    for name, seed in _chosen(arguments, ["rooms", "systematicity", "productivity"]):
+        if name == "rooms":
+            files = RUNS / "data" / f"{name}-files-{seed}"
+            measure_command(sys.executable, ROOT / "examples" / name / "make_data.py", files, "--seed", seed)
+            data = _imported(f"{name}-{seed}", files)
+        else:
+            data = _imported(f"pcfg-{name}", PUBLISHED / "pcfg" / name)
+        _run(f"steps/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 500)
+
+
 def scan(arguments: list[str]) -> None:
     """Six splits of SCAN, from the published files."""
     for name, seed in _chosen(arguments, SCAN):
@@ -322,6 +334,7 @@ _IN_ORDER = (
     reference,
     held_out,
     grids,
+    steps,
     scan,
     renamed,
     cogs,

@@ -349,6 +349,19 @@ def grids() -> list[Row]:
 
 
 @table
+def steps() -> list[Row]:
+    goals = {"one": "one goal", "two": "two goals", "three": "three goals"}
+    return [
+        SCORED_HEAD,
+        *(scored(f"rooms, {label}", of("steps/rooms/*", f"test_{split}")) for split, label in goals.items()),
+        *(
+            scored(f"PCFG SET {name}", of(f"steps/{name}/*", "test"))
+            for name in ("systematicity", "productivity")
+        ),
+    ]
+
+
+@table
 def coverage() -> list[Row]:
     ours = [one("analyses/coverage")["splits"]["test_h"][name] for name in CRITERIA]
     return [

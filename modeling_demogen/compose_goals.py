@@ -1,20 +1,32 @@
-"""Several goals on a grid: the solver answers each from the state that the last one leaves."""
+"""Several goals on a grid: each is answered from the state that the last one leaves."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from .answering import ParsedQuery
 from .joiners import Joiner, Joining, Plan
-from .moves import Moves, cell_of, plain_state
-from .parts import DRAFT_WEIGHT, STATE_FILE, Composer, Draft, Proposer, Query, Solver, Vote
+from .moves import Moves, has_agent, plain_state
+from .parts import STATE_FILE, Composer, Draft, Proposer, Query, Solver, Vote
 from .records import InputError, Record
+from .vote import DECIMALS, odds
 
 FORMAT_VERSION = 1
-LEAST_WEIGHT = 2 * DRAFT_WEIGHT  # the solver never trained on the whole instruction
 PRIORS = ("goals in turn",)
+# No model trained on a whole instruction, so none may outvote this. Doubts go into the draft's `certainty`.
+WEIGHT = odds(1.0)
+
+
+class Leg(NamedTuple):
+    """One goal, with the bundle's record of it and the chance that it is right."""
+
+    query: Query
+    record: Record
+    chance: float
 
 
 @dataclass
@@ -23,7 +35,7 @@ class Journey:
 
     query: Query
     plan: Plan
-    steps: list[tuple[Query, Draft]] = field(default_factory=list)
+    legs: list[Leg] = field(default_factory=list)
     fault: str | None = None
 
 
@@ -32,16 +44,15 @@ class Goals(Proposer, Composer):
 
     Attributes:
         closing: The actions that close a whole episode, and so are left out between goals.
-        weight: Minus the log of its error rate on `dev`.
     """
 
     trained_by = "demogen.train.goals:fit_goals"
     label = "goals"
+    draft_weight = 0.0
 
     def __init__(self) -> None:
         self.joining, self.moves = Joining(), Moves()
         self.closing: list[str] = []
-        self.weight = LEAST_WEIGHT
         self._bundle: Any = None
 
     @property
@@ -57,7 +68,6 @@ class Goals(Proposer, Composer):
             "joining": self.joining._asdict(),
             "moves": asdict(self.moves),
             "closing": self.closing,
-            "weight": self.weight,
         }
         (folder / STATE_FILE).write_text(json.dumps(stored, ensure_ascii=False), encoding="utf-8")
 
@@ -70,17 +80,11 @@ class Goals(Proposer, Composer):
             Joining(**stored["joining"] | {"joiners": joiners}),
             Moves(**stored["moves"]),
         )
-        self.closing, self.weight = stored["closing"], stored["weight"]
+        self.closing = stored["closing"]
 
     def review(self, queries: Sequence[Query], drafts: Sequence[Draft]) -> None:
-        """The solver's doubts of the goals replace those of the whole instruction, which mean nothing."""
-        if not self.joining.joiners:
-            return
-        solver = self._bundle.solver
-        journeys = self.travel(queries, solver)
-        if steps := [step for journey in journeys if journey for step in journey.steps]:
-            solver.review([query for query, _ in steps], [draft for _, draft in steps])
-        for draft, journey in zip(drafts, journeys, strict=True):
+        """Doubts of the goals replace the solver's doubts of the whole instruction, which mean nothing."""
+        for draft, journey in zip(drafts, self._journeys(queries), strict=True):
             if journey:
                 _judge_by_goals(draft, journey)
 
@@ -90,71 +94,68 @@ class Goals(Proposer, Composer):
         return [
             [
                 {
-                    "instruction": query["instruction"],
-                    "state": query["state"],
-                    "actions": draft.actions,
+                    **leg.query,
+                    "actions": leg.record["actions"],
                     "score": 0.0,
-                    "confidence": draft.probability * draft.certainty * draft.finished,
+                    "confidence": round(leg.chance, DECIMALS),
                     "goal": number,
                 }
-                for number, (query, draft) in enumerate(journey.steps if journey else (), 1)
+                for number, leg in enumerate(journey.legs if journey else (), 1)
             ]
-            for journey in self.travel(queries, solver)
+            for journey in self._journeys(queries)
         ]
 
     def compose(
         self, queries: Sequence[Query], drafts: Sequence[Draft], supports: Sequence[Sequence[Record]]
     ) -> list[list[Vote]]:
-        return [self._votes(query, found) for query, found in zip(queries, supports, strict=True)]
+        pairs = zip(self._journeys(queries), supports, strict=True)
+        return [[self._vote(journey, found)] if journey else [] for journey, found in pairs]
 
-    def travel(self, queries: Sequence[Query], solver: Solver) -> list[Journey | None]:
-        """None for a query with one goal. All first goals are solved together, then all second ones."""
-        new = [query for query in queries if self._key(query) not in query.memo]
-        for query in new:
-            plan = self._plan(query)
-            query.memo[self._key(query)] = Journey(query, plan) if plan.parts else None
-        going = list({id(one): one for query in new if (one := query.memo[self._key(query)])}.values())
-        while asked := [(one, goal) for one in going if (goal := self._next_goal(one, solver))]:
-            for (one, goal), draft in zip(asked, solver.solve([goal for _, goal in asked]), strict=True):
-                one.steps.append((goal, draft))
+    def _journeys(self, queries: Sequence[Query]) -> list[Journey | None]:
+        """None for a query with one goal. All first goals are answered together, then all second ones."""
+        keys, going = [(self, query["instruction"]) for query in queries], []
+        for query, key in zip(queries, keys, strict=True):
+            if key not in query.memo:
+                query.memo[key] = journey = self._start(query)
+                going += [journey] if journey else []
+        while asked := [(one, goal) for one in going if (goal := self._next_goal(one))]:
+            # The whole pipeline answers a goal, so that one with a new combination of words gets its analogy.
+            answering = self._bundle.answering()
+            work = answering.worked_out(answering.drafted([ParsedQuery(goal, [], []) for _, goal in asked]))
+            for (one, goal), each in zip(asked, work, strict=True):
+                chance = answering.verdict(each).chance * each.draft.certainty
+                one.legs.append(Leg(goal, answering.record(each, refuses=False), chance))
             going = [one for one, _ in asked]
-        return [query.memo[self._key(query)] for query in queries]
+        return [query.memo[key] for query, key in zip(queries, keys, strict=True)]
 
-    def _key(self, query: Query) -> tuple[object, str]:
-        return self, query["instruction"]
+    def _start(self, query: Query) -> Journey | None:
+        if not self.joining.joiners or not (plan := self.joining.plan(query["instruction"])).parts:
+            return None
+        return Journey(query, plan) if has_agent(plain_state(query.get("state"))) else None
 
-    def _plan(self, query: Query) -> Plan:
-        whole = Plan(query["instruction"])
-        plan = self.joining.plan(whole.instruction) if self.joining.joiners else whole
-        state = plain_state(query.get("state")) if plan.parts else []
-        return plan if state and None not in cell_of(state[0]) else whole
-
-    def _next_goal(self, journey: Journey, solver: Solver) -> Query | None:
-        goals, done = journey.plan.goals(), len(journey.steps)
+    def _next_goal(self, journey: Journey) -> Query | None:
+        goals, done = journey.plan.goals(), len(journey.legs)
         if done == len(goals):
             return None
         if done:
-            last, draft = journey.steps[-1]
-            state = self.moves.after(last["state"], draft.actions)
+            state = self.moves.after(journey.legs[-1].query["state"], journey.legs[-1].record["actions"])
         else:
             state = plain_state(journey.query["state"])
-        query = Query({"instruction": goals[done], "state": state}, journey.query.seed)
+        query = Query({"instruction": goals[done], "state": state}, journey.query.seed, goals[done])
         try:
-            solver.check(query)
+            self._bundle.solver.check(query)
         except InputError as error:  # a wrong answer can lead off the grid
-            journey.fault = f"goal {done + 1}, {goals[done]!r}, was not reached: {error}"
+            journey.fault = f"goal {done + 1} cannot be asked after the goals before it: {error}"
             return None
         return query
 
-    def _votes(self, query: Query, supports: Sequence[Record]) -> list[Vote]:
-        own = sorted((one for one in supports if "goal" in one), key=lambda one: one["goal"])
-        if not own:
-            return []
-        plan = self.joining.plan(query["instruction"])
-        missing = len(plan.goals()) - len(own)
-        tree = self._derive(plan, iter([one["actions"] for one in own] + [[]] * missing))
-        is_finished = not missing and all(one.get("confidence", 1) for one in own)
-        return [Vote(tree["actions"], self.weight, {"derivation": tree}, is_finished)]
+    def _vote(self, journey: Journey, supports: Sequence[Record]) -> Vote:
+        """A user's support for some `goal` takes the place of our answer to it."""
+        answers = {number: leg.record["actions"] for number, leg in enumerate(journey.legs, 1)}
+        answers |= {one["goal"]: one["actions"] for one in supports if isinstance(one.get("goal"), int)}
+        tree = self._derive(journey.plan, self.moves.aimed(answers.get(n, []) for n in count(1)))
+        is_finished = not journey.fault and all(leg.record["finished"] for leg in journey.legs)
+        return Vote(tree["actions"], WEIGHT, {"derivation": tree}, is_finished)
 
     def _derive(self, plan: Plan, answers: Iterator[list[str]]) -> Record:
         """`answers` come in the order in which the goals are carried out."""
@@ -171,15 +172,12 @@ class Goals(Proposer, Composer):
 
 
 def _judge_by_goals(draft: Draft, journey: Journey) -> None:
-    def about(number: int, doubt: str) -> str:
-        return f"goal {number}: {doubt}"
-
-    parts = [part for _, part in journey.steps]
-    draft.warnings = [about(i, each) for i, part in enumerate(parts, 1) for each in part.warnings]
-    draft.warnings += [journey.fault] if journey.fault else []
+    records = [leg.record for leg in journey.legs]
+    draft.warnings = [f"goal {i}: {each}" for i, one in enumerate(records, 1) for each in one["warnings"]]
     if len({joiner.reverses for joiner in journey.plan.joiners()}) > 1:
         draft.warnings.append(f"the order of the goals is a guess: {'; '.join(journey.plan.goals())}")
-    draft.refusal = next((about(i, part.refusal) for i, part in enumerate(parts, 1) if part.refusal), None)
-    familiar = [part.familiar for part in parts]
+    refusals = (f"goal {i}: {one['refusal']}" for i, one in enumerate(records, 1) if one["refusal"])
+    draft.refusal = next(refusals, journey.fault)
+    familiar = [one.get("familiar") for one in records]
     draft.familiar, draft.doubted = None if None in familiar else all(familiar), False
-    draft.referent, draft.certainty = None, prod(part.certainty for part in parts)
+    draft.referent, draft.certainty = None, prod(leg.chance for leg in journey.legs)

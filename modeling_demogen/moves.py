@@ -1,7 +1,8 @@
 """The state that some actions leave. Nothing here knows an action: training infers what each one does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from .frame import MOTIONS
@@ -30,6 +31,10 @@ def cell_of(thing: Record) -> tuple[Any, Any]:
     return thing.get("row"), thing.get("column")
 
 
+def has_agent(state: Sequence[Record] | None) -> bool:
+    return state is not None and len(state) > 0 and None not in cell_of(state[0])
+
+
 @dataclass
 class Moves:
     """What the actions of one world do. A state's first entity is the agent.
@@ -40,6 +45,8 @@ class Moves:
         start_heading: The agent's heading, where no attribute tells it.
         heading_name, headings: That attribute, and each of its values with the heading that it means.
         side: Of the smallest square that holds training's grid.
+        turns: With no such attribute, and routes that follow the compass: the actions that make 0 to 3 right
+            turns. Without them, routes follow the agent.
         effects: What an action does to the entity that the agent has reached. Each effect is `VANISHES`, or
             an attribute, its old value and its new one.
     """
@@ -50,6 +57,7 @@ class Moves:
     heading_name: str | None = None
     headings: Sequence[Sequence[Any]] = ()
     side: int = 0
+    turns: Sequence[Sequence[str]] = ()
     effects: dict[str, list[Sequence[Any]]] = field(default_factory=dict)
 
     def poses(self, agent: Record, actions: Sequence[str]) -> Iterator[Pose]:
@@ -57,7 +65,7 @@ class Moves:
         row, column, heading = agent["row"], agent["column"], self._heading(agent)
         yield Pose(row, column, heading)
         for action in actions:
-            ahead, right, turns = MOTIONS[self.motions.get(action, "none")]
+            ahead, right, turns = self._motion(action)
             down, across = AXES[heading := (heading + turns) % 4]
             row, column = row + ahead * down + right * across, column + ahead * across - right * down
             yield Pose(row, column, heading)
@@ -67,7 +75,7 @@ class Moves:
         return pose.row + self.faces * down, pose.column + self.faces * across
 
     def after(self, state: Sequence[Record], actions: Sequence[str]) -> list[Record]:
-        """If no state can say which way the agent then faces, the whole scene is turned until one can."""
+        """If no state can say which way the agent then faces, the scene is turned, or `aimed` mends it."""
         agent, *things = state
         poses = list(self.poses(agent, actions))
         for action, pose in zip(actions, poses[1:], strict=True):
@@ -77,6 +85,8 @@ class Moves:
                 things = [one for one in changed if one is not None]
         row, column, heading = poses[-1]
         things = [agent | {"row": row, "column": column}, *things]
+        if self.turns:
+            return things
         sayable = {way: {self.heading_name: value} for value, way in self.headings} or {
             self.start_heading: {}
         }
@@ -84,6 +94,27 @@ class Moves:
         while heading not in sayable:
             things, heading = [_turned_right(one, side) for one in things], (heading + 1) % 4
         return [things[0] | sayable[heading], *things[1:]]
+
+    def aimed(self, answers: Iterable[list[str]]) -> Iterator[list[str]]:
+        """Each answer begins at the first heading. Mend its first turns, to follow the answers before it."""
+        turned = 0
+        for answer in answers:
+            if self.turns and turned % 4 and any(action in self.motions for action in answer):
+                opening = self.opening(answer)
+                others = [action for action in opening if action not in self.motions]
+                answer = [*self.turns[(self.turned(opening) - turned) % 4], *others, *answer[len(opening) :]]
+            turned += self.turned(answer)
+            yield answer
+
+    def opening(self, actions: Sequence[str]) -> list[str]:
+        """Those before the first step."""
+        return list(takewhile(lambda action: not any(self._motion(action)[:2]), actions))
+
+    def turned(self, actions: Sequence[str]) -> int:
+        return sum(self._motion(action)[2] for action in actions) % 4
+
+    def _motion(self, action: str) -> tuple[int, int, int]:
+        return MOTIONS[self.motions.get(action, "none")]
 
     def _heading(self, agent: Record) -> int:
         own = agent.get(self.heading_name or "")

@@ -7,9 +7,11 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from .compose_goals import Goals
 from .compose_in_context import InContextComposer
 from .compose_rewrites import RewritesComposer
 from .compose_squares import SquaresComposer
+from .compose_steps import Steps
 from .parts import Part
 from .propose_edits import EditProposer
 from .propose_examples import ExamplesProposer
@@ -36,6 +38,8 @@ BUILT_IN: dict[str, type[Part]] = {
     "squares": SquaresComposer,
     "in-context": InContextComposer,
     "rewrites": RewritesComposer,
+    "goals": Goals,
+    "steps": Steps,
 }
 
 

@@ -1,10 +1,10 @@
-"""Fit the part `goals`: its joiners and motions, what actions do to entities, and its vote's weight.
+"""Fit the part `goals`: its joiners and motions, and then what actions do to entities.
 
 No state is ever shown after an action. So an effect is what lets the solver answer the next goal.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,16 +14,15 @@ from demogen.train.joining import COLUMNS, SAMPLE, Joined
 from demogen.train.single_goals import joined_goals
 from demogen.train.workshop import Workshop
 from modeling_demogen import InputError
-from modeling_demogen.compose_goals import LEAST_WEIGHT, Goals
+from modeling_demogen.compose_goals import Goals
 from modeling_demogen.moves import VANISHES, Moves, cell_of, plain_state
-from modeling_demogen.parts import Draft, Query, Solver
+from modeling_demogen.parts import Query, Solver
 from modeling_demogen.records import POSITION, Record
 
 TRIALS = 400  # second goals after each action
 FAILURES = 40  # of them, on which every effect is tried
 MOST_VALUES = 8  # of an attribute that an action might change
 SIGNIFICANT = 3.0  # standard deviations in a sign test
-WEIGHED = 256  # rows of dev
 
 
 class Trial(NamedTuple):
@@ -32,6 +31,7 @@ class Trial(NamedTuple):
     state: list[Record]
     done: list[str]
     target: Record
+    at_target: list[str]  # the actions after the last motion
     goal: str
     answer: list[str]
 
@@ -41,31 +41,41 @@ def fit_goals(part: Goals, workshop: Workshop) -> None:
         return
     part.joining, part.moves, part.closing = joined.joining, joined.moves, joined.closing
     solver, rows = workshop.run.solver, list(workshop.data.rows("train", SAMPLE, workshop.seed, COLUMNS))
-    values = _values(rows)
-    for action, trials in sorted(_trials(rows, joined).items()):
-        part.moves = _with_effects(part.moves, action, trials[:: 1 + len(trials) // TRIALS], values, solver)
+    values, trials = _values(rows), list(_trials(rows, joined))
+    if not part.moves.headings and (turns := _turns(part.moves, rows)):
+        some, ways = _spread(trials), [part.moves, replace(part.moves, turns=turns)]
+        part.moves = max(ways, key=lambda way: sum(_are_solved([(way, one) for one in some], solver)))
+    for action in sorted({action for one in trials for action in one.at_target}):
+        own = _spread([one for one in trials if action in one.at_target])
+        part.moves = _with_effects(part.moves, action, own, values, solver)
     for action, effects in part.moves.effects.items():
         for effect in effects:
             change = "changes {} from {!r} to {!r}".format(*effect) if effect else "removes the entity"
             say(f"goals: {action!r} {change}")
-    part.weight = _weight(part, list(workshop.data.rows("dev", WEIGHED, workshop.seed, COLUMNS)), solver)
 
 
-def _trials(rows: Sequence[Record], joined: Joined) -> dict[str, list[Trial]]:
-    """By each action that the agent takes at its first goal's entity, once it has stopped moving."""
-    moves, found = joined.moves, defaultdict(list)
+def _trials(rows: Sequence[Record], joined: Joined) -> Iterator[Trial]:
+    moves = joined.moves
     for row in rows:
         goals = joined.joining.plan(row["instruction"]).goals()
         if len(goals) > 1 and (pieces := joined.cut(row, goals)):
             state, (done, answer, *_) = plain_state(row["state"]), pieces
             cell = moves.reached([*moves.poses(state[0], done)][-1])
-            trial = Trial(
-                state, done, next(one for one in state[1:] if cell_of(one) == cell), goals[1], answer
-            )
+            target = next(one for one in state[1:] if cell_of(one) == cell)
             arrival = max((i for i, action in enumerate(done) if action in moves.motions), default=-1)
-            for action in set(done[arrival + 1 :]):
-                found[action].append(trial)
-    return found
+            yield Trial(state, done, target, done[arrival + 1 :], goals[1], answer)
+
+
+def _spread(trials: Sequence[Trial]) -> Sequence[Trial]:
+    return trials[:: 1 + len(trials) // TRIALS]
+
+
+def _turns(moves: Moves, rows: Sequence[Record]) -> list[list[str]]:
+    """The commonest way to open with 0 to 3 right turns, if the rows show each."""
+    openings = (moves.opening(row["actions"]) for row in rows)
+    counts = Counter(tuple(action for action in one if action in moves.motions) for one in openings)
+    commonest = {moves.turned(one): list(one) for one, _ in reversed(counts.most_common())}
+    return [commonest[turns] for turns in range(4)] if len(commonest) == 4 else []
 
 
 def _values(rows: Sequence[Record]) -> dict[str, list[Any]]:
@@ -118,7 +128,8 @@ def _are_solved(trials: Sequence[tuple[Moves, Trial]], solver: Solver) -> list[b
     readable = [number for number, query in enumerate(asked) if _is_readable(query, solver)]
     drafts = dict(zip(readable, solver.solve([asked[number] for number in readable]), strict=True))
     return [
-        number in drafts and drafts[number].actions == one.answer for number, (_, one) in enumerate(trials)
+        number in drafts and [*moves.aimed([one.done, drafts[number].actions])][1] == one.answer
+        for number, (moves, one) in enumerate(trials)
     ]
 
 
@@ -128,12 +139,3 @@ def _is_readable(query: Query, solver: Solver) -> bool:
     except InputError:
         return False
     return True
-
-
-def _weight(part: Goals, dev: Sequence[Record], solver: Solver) -> float:
-    queries = [Query({"instruction": row["instruction"], "state": row["state"]}) for row in dev]
-    drafts = [Draft([]) for _ in dev]
-    votes = part.compose(queries, drafts, part.propose(queries, drafts, solver))
-    wrong = [found[0].actions != row["actions"] for row, found in zip(dev, votes, strict=True) if found]
-    say(f"goals: {len(wrong) - sum(wrong)} of {len(wrong)} dev rows with several goals are answered rightly")
-    return max(LEAST_WEIGHT, round(-math.log((sum(wrong) + 1) / (len(wrong) + 2)), 2))

@@ -15,7 +15,7 @@ from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.train.motions import infer_geometry
 from modeling_demogen import BootstrapConfig
 from modeling_demogen.joiners import Joiner, Joining, Words, divide
-from modeling_demogen.moves import Moves, cell_of
+from modeling_demogen.moves import Moves, cell_of, has_agent
 from modeling_demogen.records import POSITION, Record
 
 COLUMNS = ["instruction", "state", "actions"]
@@ -121,7 +121,7 @@ class Joined:
 
     def cut(self, row: Record, goals: Sequence[str]) -> list[list[str]] | None:
         """Each goal's actions. None also if the row clearly took them in the opposite order."""
-        if not has_agent(row) or (cut := self.cutter.cut(row, goals)) is None:
+        if not has_agent(row["state"]) or (cut := self.cutter.cut(row, goals)) is None:
             return None
         opposite = self.cutter.cut(row, goals[::-1])
         return None if opposite and opposite.score + RULED_OUT > cut.score else cut.pieces
@@ -134,7 +134,7 @@ def learn_joining(data: StoredDataset) -> Joined | None:
     texts = Counter(row["instruction"] for row in data.rows("train", SAMPLE, 0, ["instruction"]))
     if not (joining := _likely_joining(texts)).joiners:
         return None
-    rows = [row for row in data.rows("train", SAMPLE, 0, COLUMNS) if has_agent(row)]
+    rows = [row for row in data.rows("train", SAMPLE, 0, COLUMNS) if has_agent(row["state"])]
     plans = {text: joining.plan(text) for text in texts}
     singles = [row for row in rows if not plans[row["instruction"]].parts]
     if (moves := _infer_moves(data, singles[:: 1 + len(singles) // MOVED])) is None:
@@ -157,10 +157,6 @@ def learn_joining(data: StoredDataset) -> Joined | None:
         return None
     longer = [row for row in rows if len(plans[row["instruction"]].goals()) > 2][:TRIED]
     return Joined(_with_precedence(joining._replace(joiners=joiners), longer, cutter), moves, closing, cutter)
-
-
-def has_agent(row: Record) -> bool:
-    return bool(row["state"]) and None not in cell_of(row["state"][0])
 
 
 def _likely_joining(texts: Counter[str]) -> Joining:

@@ -34,6 +34,7 @@ from demogen.train.icl import train_icl
 from demogen.train.loop import FINISHED, Curve, Stage
 from demogen.train.provenance import note_provenance
 from demogen.train.settings import Runtime
+from demogen.train.single_goals import single_goals
 from modeling_demogen import (
     BootstrapModel,
     DemoGenProcessor,
@@ -72,6 +73,11 @@ class ModelStages:
         self.stages = models_needed(settings)
 
     @cached_property
+    def examples(self) -> StoredDataset:
+        """What the models train on. The processor still knows all of the data's words."""
+        return single_goals(self.data) if "goals" in self.settings.composer else self.data
+
+    @cached_property
     def processor(self) -> DemoGenProcessor:
         if self.warm_start is not None:
             return self.warm_start.processor
@@ -81,12 +87,12 @@ class ModelStages:
     @cached_property
     def bootstrap(self) -> BootstrapModel:
         return self._acquainted(
-            "bootstrap", self._trained("bootstrap", BootstrapModel, train_bootstrap, self.data)
+            "bootstrap", self._trained("bootstrap", BootstrapModel, train_bootstrap, self.examples)
         )
 
     @cached_property
     def generator(self) -> GeneratorModel:
-        return self._trained("generator", GeneratorModel, train_generator, self.data)
+        return self._trained("generator", GeneratorModel, train_generator, self.examples)
 
     @cached_property
     def supports(self) -> StoredDataset:
@@ -126,7 +132,7 @@ class ModelStages:
         bootstrap, settings = self.bootstrap, self.settings
         generator = self.generator if "generator" in self.stages else None
         return Resources(
-            self.data,
+            self.examples,
             self.processor,
             generator,
             bootstrap,
@@ -148,7 +154,7 @@ class ModelStages:
             _ = self.generator
             return self._folder.kept_seconds
 
-        _ = self.processor  # which both need
+        _ = self.processor, self.examples  # which both need
         with meanwhile(train_apart) as seconds:
             _ = self.bootstrap
             self._folder.add_seconds(seconds())
@@ -161,12 +167,12 @@ class ModelStages:
             if is_main and not (folder / FAMILIARITY_FILE).exists():
                 with self._folder.timed("familiarity"):
                     examples, dev = (
-                        sample_episodes(self.data, split, limit, 0, self.processor.encode_query)
+                        sample_episodes(self.examples, split, limit, 0, self.processor.encode_query)
                         for split, limit in (("train", COUNTED), ("dev", READ))
                     )
                     grounding = learn_grounding(examples, dev, self.processor, model)
                     write_json(folder / GROUNDING_FILE, grounding.to_dict())
-                    familiarity = learn_familiarity(self.data, self.processor, grounding)
+                    familiarity = learn_familiarity(self.examples, self.processor, grounding)
                     write_json(folder / FAMILIARITY_FILE, familiarity.to_dict())
         model.familiarity = Familiarity.load(SavedFiles(folder, {}))
         return model
@@ -186,7 +192,7 @@ class ModelStages:
         training = asdict(self._training(name))
         for idle in ("checkpoint_every", "voters"):  # they change no weight of these models
             training.pop(idle, None)
-        stamp = {"data": self.data.content_hash, "seed": self._seed(name), name: training}
+        stamp = {"data": self.examples.content_hash, "seed": self._seed(name), name: training}
         if self._start is not None:
             stamp["init_from"] = self._start.fingerprint
         if name != "generator":

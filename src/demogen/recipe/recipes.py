@@ -19,8 +19,8 @@ from modeling_demogen.registry import find_part
 
 # Each recipe's solver, proposers and composers.
 PARTS: dict[str, tuple[str, tuple[str, ...], tuple[str, ...]]] = {
-    "grid": ("bootstrap", ("demogen",), ("squares",)),
-    "text": ("copying", ("grammar", "edits", "examples"), ("grammar", "rewrites")),
+    "grid": ("bootstrap", ("demogen", "goals"), ("squares", "goals")),
+    "text": ("copying", ("grammar", "steps", "edits", "examples"), ("grammar", "steps", "rewrites")),
     "paper": ("bootstrap", ("demogen",), ("in-context",)),
     "veto": ("bootstrap", ("demogen",), ("in-context",)),
 }
