@@ -115,4 +115,4 @@ def test_a_run_on_pictures_answers_from_a_file(pictures, tmp_path, capsys):
     query = ["--instruction", row["instruction"], "--image", tmp_path / "state.png"]
     status, output, _ = demogen(capsys, "predict", tmp_path / "run", *query)
     expected = DemoGenModel.from_pretrained(tmp_path / "run" / "model").predict(row)
-    assert (status, {"id": row["id"]} | json.loads(output)) == (0, expected)
+    assert (status, {"id": row["id"]} | json.loads(output)) == (bool(expected["refusal"]), expected)

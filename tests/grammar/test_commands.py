@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from demogen.analyses.runs import find_runs
 from demogen.cli import main
 from tests.grammar.languages import Language
 from tests.helpers import demogen
@@ -42,6 +43,20 @@ def test_the_default_recipe_answers_longer_rows_than_its_solver_can(run):
     scores = results["splits"]["test"]
     assert scores["exact_match"] == 1 > scores["bootstrap_exact_match"]
     assert "synchronous grammar" in results["priors"]
+
+
+def test_the_analyses_read_a_run_on_text_or_say_why_not(run, capsys):
+    [saved] = find_runs(run)
+    for split, scores in saved.results["splits"].items():
+        queries = saved.queries(split)
+        assert sum(query["correct"] for query in queries) == scores["correct"]
+        assert any(query["supports"] for query in queries)
+    data = run.with_name("data")
+    found = json.loads(demogen(capsys, "analyze", "statistics", data, "--json")[1])
+    assert found["splits"]["train"]["examples"] == 150
+    for analysis, source in {"coverage": run, "count": run, "removal": run, "neighbours": data}.items():
+        status, _, message = demogen(capsys, "analyze", analysis, source)
+        assert status == 1 and "has no meaning here" in message
 
 
 def test_the_rules_are_printed_most_used_first(run, capsys):

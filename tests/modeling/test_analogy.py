@@ -9,11 +9,18 @@ from demogen.train.calibration import fit_line
 from demogen.train.composer import weigh_voters
 from demogen.train.made_up import made_up_squares
 from modeling_demogen import SupportSettings
-from modeling_demogen.analogy import COMPOSER, DRAFT, REWRITES, Ballot, as_text, hold_votes, rewrite, tally
+from modeling_demogen.analogy import COMPOSER, DRAFT, REWRITES, Ballot, rewrite, rewritten_squares, tally
 from modeling_demogen.episodes import END, FIRST_ID, NO_TOKENS, Episode, collate
+from modeling_demogen.parts import Draft
 from modeling_demogen.squares import find_squares, rank_by_analogy
 from tests.helpers import random_model
 from tests.modeling.toy import HELD_OUT, PROCESSOR, TRAIN, learn, meaning
+
+
+def ranked(votes):
+    return [
+        (vote.actions, vote.weight) for vote in sorted(votes, key=lambda vote: -vote.weight) if vote.weight
+    ]
 
 
 def solved(instruction):
@@ -34,8 +41,8 @@ def supported(bootstrap):
 
     def supported(instructions):
         queries = [PROCESSOR.encode_query({"instruction": text}) for text in instructions]
-        ranked = rank_by_analogy(generator, bootstrap, queries, SupportSettings(), 0)
-        texts = [[PROCESSOR.decode_words(one.words) for one in found] for found in ranked]
+        ranking = rank_by_analogy(generator, bootstrap, queries, SupportSettings(), 0)
+        texts = [[PROCESSOR.decode_words(one.words) for one in found] for found in ranking]
         return [
             replace(query, supports=tuple(solved(text) for text in found if text in TRAIN))
             for query, found in zip(queries, texts, strict=True)
@@ -50,12 +57,11 @@ def test_squares_of_familiar_supports_determine_a_held_out_answer(bootstrap, sup
     queries, texts = supported(instructions)
     assert not [one for found in texts for one in found if any(one in held for held in HELD_OUT.values())]
 
-    composer = random_model("icl", PROCESSOR, architecture="composer", max_output_tokens=2)
-    composer.config.vote_weights = {"renamed": 3, "spliced": 2, "replaced": 1}
-    votes = hold_votes(composer, bootstrap, queries, [Ballot(DRAFT, "", 1.0)] * len(queries))
-    assert [vote.describe(PROCESSOR)["votes"][0]["actions"] for vote in votes] == [
-        *map(meaning, instructions)
-    ]
+    weights = {"renamed": 3, "spliced": 2, "replaced": 1}
+    for instruction, query, proposed in zip(instructions, queries, texts, strict=True):
+        supports = [{"actions": meaning(text)} for text in proposed if text in TRAIN]
+        ballots = list(rewritten_squares(find_squares(bootstrap, query), supports, weights))
+        assert ranked(tally(ballots, supports, Draft([]), weights))[0][0] == meaning(instruction)
 
 
 def test_a_familiar_query_gets_squares_to_train_on_whatever_its_batch(bootstrap, supported):
@@ -114,19 +120,21 @@ def square_of(*answers):
 
 
 def test_each_square_has_one_vote_however_many_voters_agree_in_it():
-    query = square_of([3], [4], [5], [6], [7], [8])
-    ballots = [Ballot(voter, "x", 1.0, (0, 1, 2)) for voter in (COMPOSER, "renamed", "spliced")]
-    ballots += [Ballot(COMPOSER, "y", 1.0, square) for square in ((0, 1, 3), (0, 1, 4))]
-    weights = {COMPOSER: 1.0, "renamed": 1.0, "spliced": 1.0, DRAFT: 0.25}
-    found = tally(query, ballots, Ballot(DRAFT, "z", 1.0), weights, 1)
-    assert found.votes == [("y", 2.0), ("x", 1.0), ("z", 0.25)]
-    assert [actions for _, actions in found.squares] == ["x", "y", "y"]
-    assert tally(query, [], Ballot(DRAFT, "z", 1.0), weights, 1) is None
+    supports = [{"actions": [symbol]} for symbol in "abcde"]
+    ballots = [Ballot(voter, ["x"], 1.0, (0, 1, 2)) for voter in (COMPOSER, "renamed", "spliced")]
+    ballots += [Ballot(COMPOSER, ["y"], 1.0, square) for square in ((0, 1, 3), (0, 1, 4))]
+    weights = {COMPOSER: 1.0, "renamed": 1.0, "spliced": 1.0, DRAFT: 1.0}
+    votes = tally(ballots, supports, Draft(["z"]), weights)
+    assert ranked(votes) == [(["y"], 2.0), (["x"], 1.0)]
+    analogy = votes[0].evidence["analogy"]
+    assert [square["actions"] for square in analogy["squares"]] == [["x"], ["y"], ["y"]]
+    assert [vote["share"] for vote in analogy["votes"]] == [0.5, 0.25, 0.25]
+    assert tally([], supports, Draft(["z"]), weights) == []
 
 
 def test_a_voter_that_is_right_more_often_weighs_more():
-    ballots = [[Ballot("same", "a", 1.0), Ballot("spliced", "ab"[i % 2], 1.0)] for i in range(20)]
-    weights = weigh_voters(["same", "spliced", "renamed"], ballots, ["a"] * 20)
+    ballots = [[Ballot("same", ["a"], 1.0, ()), Ballot("spliced", ["ab"[i % 2]], 1.0, ())] for i in range(20)]
+    weights = weigh_voters(["same", "spliced", "renamed"], ballots, [["a"]] * 20)
     assert weights["same"] > weights["spliced"] == weights["renamed"]
 
 
@@ -164,10 +172,6 @@ def test_made_up_squares_keep_to_the_symbols_that_there_are(symbols):
     assert {symbol for square in squares for corner in square for symbol in corner} <= set(range(symbols))
 
 
-def test_runs_that_are_split_differently_are_one_answer():
-    assert as_text([FIRST_ID, FIRST_ID, END], 4) == as_text([FIRST_ID + 1, END], 4)
-
-
 def test_calibration_finds_the_true_line_and_survives_a_dev_set_with_no_error():
     random = np.random.default_rng(0)
     scores = random.normal(0, 4, 4000)
@@ -178,6 +182,6 @@ def test_calibration_finds_the_true_line_and_survives_a_dev_set_with_no_error():
 
 
 def test_a_square_whose_changes_only_add_outvotes_one_that_removes():
-    query = square_of([3], [3, 4], [3, 5], [3], [6, 5], [6])
-    ballots = [Ballot(COMPOSER, "removes", 1.0, (0, 3, 4)), Ballot(COMPOSER, "adds", 0.8, (0, 1, 2))]
-    assert tally(query, ballots, Ballot(DRAFT, "z", 1.0), {COMPOSER: 1.0}, 1).votes[0][0] == "adds"
+    supports = [{"actions": list(answer)} for answer in ("ab", "ac", "a", "dc", "d")]
+    ballots = [Ballot(COMPOSER, ["removes"], 1.0, (0, 3, 4)), Ballot(COMPOSER, ["adds"], 0.8, (0, 1, 2))]
+    assert ranked(tally(ballots, supports, Draft(["z"]), {COMPOSER: 1.0}))[0][0] == ["adds"]

@@ -90,7 +90,7 @@ def test_each_fault_of_a_state_gets_its_one_warning(check, instruction, state, w
 
 
 def test_a_state_smaller_than_any_in_training_is_sound(check):
-    assert check([{"instruction": "walk to a circle", "state": [AGENT, CIRCLE]}]) == [(1, 1.0, [])]
+    assert check([{"instruction": "walk to a circle", "state": [AGENT, CIRCLE]}]) == [(1, 1.0, [], None)]
 
 
 def test_a_query_is_judged_alike_alone_and_in_a_batch(check, small_gscan):
@@ -98,7 +98,7 @@ def test_a_query_is_judged_alike_alone_and_in_a_batch(check, small_gscan):
     rows[3] = rows[3] | {"state": [AGENT]}
     for row, together in zip(rows, check(rows), strict=True):
         (alone,) = check([row])
-        assert alone == (together.referent, pytest.approx(together.certainty, abs=1e-4), together.warnings)
+        assert alone == together._replace(certainty=pytest.approx(together.certainty, abs=1e-4))
     assert check([]) == []
 
 

@@ -15,9 +15,9 @@ from demogen.recipe.presets import PRESETS
 from demogen.train.loop import score_teacher_forced
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InputError
 from modeling_demogen.configuration_demogen import BootstrapSettings, InContextSettings
+from modeling_demogen.decoding import solve
 from modeling_demogen.episodes import END, FIRST_ID, START, collate
 from modeling_demogen.schema import StateSchema
-from modeling_demogen.supports import solve
 from tests.helpers import CLASSES, python, random_model
 from tests.modeling.suite import MODELS, inputs, make_episodes, until_end
 

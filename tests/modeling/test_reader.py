@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from demogen.datasets_scripts.strategies import Resources, find_strategy
 from demogen.train.meanings import find_known_manners, find_referring_words
 from modeling_demogen import DemoGenProcessor, InputError, SupportSettings
 from modeling_demogen.episodes import FIRST_ID, Episode, collate, pad
 from modeling_demogen.frame import without_agent
 from modeling_demogen.modeling_reader import REACH, REFERENT, colour_and_outline
-from modeling_demogen.supports import generate_supports
 from tests.helpers import MOTIONS, random_model
 
 
@@ -129,7 +129,7 @@ def test_supports_keep_the_referent_and_have_one_other_known_manner_each(model, 
         referent = model.encoder.reader(batch["input_ids"], without_agent(batch["entities"])).argmax()
         return int(referent), tuple(text.split().count(word) for word in ("push", "pull", "hesitantly"))
 
-    found = generate_supports(generator, model, processor, queries, settings, 0)
+    found = supports_of(rows[:8], generator, model, processor, settings)
     assert sum(map(len, found)) > len(queries)
     for row, query, supports in zip(rows, queries, found, strict=False):
         referent, own = meaning(query, row["instruction"])
@@ -139,16 +139,18 @@ def test_supports_keep_the_referent_and_have_one_other_known_manner_each(model, 
         assert [support["score"] for support in supports] == sorted(
             (s["score"] for s in supports), reverse=True
         )
-    assert generate_supports(generator, model, processor, queries[5:6], settings, 0) == found[5:6]
+    assert supports_of(rows[5:6], generator, model, processor, settings) == found[5:6]
+
+
+def supports_of(rows, generator, bootstrap, processor, settings):
+    resources = Resources(None, processor, generator, bootstrap, settings, seed=0)
+    return find_strategy("demogen")(resources)(rows, settings.count)
 
 
 def test_ranking_by_manner_refuses_a_bootstrap_without_one(rows, gscan_processor):
     generator, bootstrap = (random_model(kind, gscan_processor) for kind in ("generator", "bootstrap"))
-    queries = [gscan_processor.encode_query(rows[0])]
     with pytest.raises(InputError, match="reader"):
-        generate_supports(
-            generator, bootstrap, gscan_processor, queries, SupportSettings(ranking="manner"), 0
-        )
+        supports_of(rows[:1], generator, bootstrap, gscan_processor, SupportSettings(ranking="manner"))
 
 
 @pytest.mark.parametrize("seed", range(5))

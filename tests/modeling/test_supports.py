@@ -10,8 +10,8 @@ import torch
 
 from modeling_demogen import DemoGenModel, SupportSettings, candidates
 from modeling_demogen.candidates import rank_candidates
+from modeling_demogen.compose_in_context import compose, context_tokens, fit_context
 from modeling_demogen.episodes import END
-from modeling_demogen.supports import compose, context_tokens, fit_context
 from tests.helpers import random_model
 from tests.release.stored import BUNDLES
 

@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn import functional
 
 from modeling_demogen import DemoGenModel, DemoGenProcessor, InputError
+from modeling_demogen.decoding import solve
 from modeling_demogen.episodes import END, FIRST_ID, PAD, collate
 from modeling_demogen.layers import Attention, Layer
-from modeling_demogen.supports import solve
 from tests.helpers import TRAINED_BUNDLE, random_model
 from tests.modeling.suite import inputs, once_for_each_architecture
 

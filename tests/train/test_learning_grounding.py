@@ -52,10 +52,10 @@ def test_gscans_naming_words_are_found(small_gscan, gscan_processor):
 def test_a_task_without_positions_gets_referents_and_warnings():
     grounding, check = learned(kitchen(400))
     assert grounding.naming_words == set(" ".join(FOODS).split())
-    assert check("fry the sweet potato", counter("onion", "sweet potato")) == (1, 1.0, [])
-    assert check("fry the leek", counter("onion")) == (None, 1.0, ["nothing in the state matches 'leek'"])
-    twice = check("fry the sweet potato", counter("sweet potato", "sweet potato"))
-    assert twice == (None, 1.0, ["2 things in the state match 'sweet potato' equally well"])
+    assert check("fry the sweet potato", counter("onion", "sweet potato")) == (1, 1.0, [], None)
+    absent, twice = "nothing in the state matches 'leek'", "2 things in the state match 'leek' equally well"
+    assert check("fry the leek", counter("onion")) == (None, 1.0, [absent], absent)
+    assert check("fry the leek", counter("leek", "leek")) == (None, 1.0, [twice], twice)
     assert check("fry the leek").warnings == ["the query has no state, unlike every example in training"]
     assert "has no pieces" in check("fry the leek", [{"food": "leek"}]).warnings[0]
 
@@ -100,14 +100,14 @@ def test_words_that_say_nothing_of_the_state_name_nothing():
     rows = [row | {"instruction": f"w{rng.randrange(60)} w{rng.randrange(9)}"} for row in kitchen(1000)]
     grounding, check = learned(rows)
     assert grounding.naming_words == set()
-    assert check("w1 w2", counter("leek", "leek")) == (None, 1.0, [])
+    assert check("w1 w2", counter("leek", "leek")) == (None, 1.0, [], None)
 
 
 def test_a_task_without_a_state_gets_nothing():
     rows = [{"instruction": row["instruction"]} for row in kitchen(50)]
     grounding, check = learned(rows, rows, StateSchema())
     assert grounding.naming_words == set()
-    assert check("fry the leek") == (None, 1.0, [])
+    assert check("fry the leek") == (None, 1.0, [], None)
 
 
 def test_one_example_is_enough_to_run():
@@ -121,5 +121,5 @@ def test_in_a_picture_the_reader_gives_the_referent(small_gscan):
     schema = PictureSchema.learn(row["image"] for row in rows)
     _, check = learned(rows, rows, schema, architecture="reader", motions=MOTIONS)
     instruction, state = states[0]
-    assert check(instruction, image=render(state[:2])) == (1, 1.0, [])
+    assert check(instruction, image=render(state[:2])) == (1, 1.0, [], None)
     assert "no entity but the agent" in check(instruction, image=render(state[:1])).warnings[0]

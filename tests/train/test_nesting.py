@@ -68,7 +68,7 @@ def model(monkeypatch):
 
 def test_each_demonstration_nests_a_clause_and_has_the_right_referent(model):
     train = examples("before")
-    grounding = learn_words(read_scenes(train, PROCESSOR), PROCESSOR, has_agent=True)
+    grounding = learn_words(read_scenes(train, PROCESSOR), has_agent=True)
     found = nesting.nested_demonstrations(model, train, grounding, PROCESSOR, np.random.default_rng(0))
     assert len(found) > 50
     for one in found:

@@ -21,8 +21,9 @@ from demogen.train.loop import Stage
 from demogen.train.packed import BUCKETS, PackedBatch, PackedEpisodes, to_device
 from demogen.train.review import answer_chances
 from demogen.train.settings import BootstrapTraining, Runtime
+from modeling_demogen.compose_in_context import context_length
+from modeling_demogen.decoding import probabilities
 from modeling_demogen.episodes import END, FIRST_ID, IGNORED_LABEL, PAD, collate
-from modeling_demogen.supports import context_length, probabilities
 from tests.helpers import random_model
 from tests.modeling.suite import make_episodes
 

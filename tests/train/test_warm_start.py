@@ -8,11 +8,11 @@ import torch
 
 from demogen.train.warm_start import carry_over, extended_processor
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor, InputError
+from modeling_demogen.decoding import solve
 from modeling_demogen.episodes import END, FIRST_ID
 from modeling_demogen.frame import SIGNS
 from modeling_demogen.modeling_reader import Lexicon
 from modeling_demogen.schema import PATCH_VALUES, Attribute, PictureSchema, StateSchema
-from modeling_demogen.supports import solve
 from tests.helpers import MOTIONS, TRAINED_BUNDLE, random_model
 from tests.modeling.suite import MODELS
 

@@ -19,7 +19,7 @@ def load_answerer(run: SavedRun, without_draft: bool) -> tuple[Answerer, bool]:
     """The run's own bundle, and whether it will see the bootstrap's draft."""
     bundle = run.load_bundle()
     if bundle.icl is None:
-        raise NoMeaningError.since("the system has no in-context model")
+        raise NoMeaningError.since("it needs an in-context model, and the bundle has none")
     if without_draft:
         bundle.config.support_settings = bundle.config.support_settings | {"draft": False}
 

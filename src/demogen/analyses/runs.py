@@ -73,11 +73,14 @@ class SavedRun:
     def queries(self, split: str, limit: int | None = None, seed: int = 0) -> list[Record]:
         """As `predictions`, but with the supports that scoring skipped, which the bundle finds now."""
         found = self.predictions(split, limit, seed)
-        skipped = [query for query in found if query.get("familiar") and not query["supports"]]
+        has_several = len(self.results.get("parts", {}).get("proposers", ())) > 1  # of which some may rest
+        skipped = [one for one in found if one.get("familiar") and (has_several or not one["supports"])]
         if not skipped or self.results.get("lists_supports"):
             return found
         bundle = self.load_bundle() if (self.path / "model").is_dir() else None
-        if bundle is None or bundle.processor.reads_pictures:  # a prediction keeps no picture
+        if bundle is None or (
+            bundle.processor and bundle.processor.reads_pictures
+        ):  # a prediction keeps no picture
             raise SkippedSupportsError(
                 f"{self.path}: its familiar queries were scored without supports; "
                 "give a folder from `demogen evaluate --list-supports --out DIR`"
@@ -126,7 +129,7 @@ def _prediction(line: bytes, place: str) -> Record:
     if missing := _PREDICTION_KEYS - set(record if isinstance(record, dict) else ()):
         raise InputError(f"{place}: not a saved prediction; it has no {min(missing)}")
     correct = is_correct(record, record["gold_actions"])
-    return record | {"supports": record.get("supports") or [], "correct": correct}
+    return {"correct": correct} | record | {"supports": record.get("supports") or []}
 
 
 def find_runs(path: Path) -> list[SavedRun]:
@@ -143,7 +146,7 @@ def find_runs(path: Path) -> list[SavedRun]:
 def _runs_below(folder: Path, depth: int) -> list[SavedRun]:
     if (folder / RESULTS).is_file():
         return [SavedRun(folder, _checked(read_json(folder / RESULTS), folder / RESULTS))]
-    if (folder / "bootstrap").is_dir():
+    if (folder / "bootstrap").is_dir() or (folder / "settings.json").is_file():
         if depth < _DEPTH:
             print(f"note: {folder} is left out, as it has not finished", file=sys.stderr)
         return []

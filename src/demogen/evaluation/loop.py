@@ -153,9 +153,9 @@ def score(answerer: Answerer, sample: Sample, folder: Path | None) -> dict[str, 
                 found = _read_part(path, answerer, sample, split, numbers)
             else:
                 predictions = [record for _ in _cut(numbers, size) for record in next(done)]
-                if path and processes().is_main_process:
-                    _write_part(path, predictions)
                 found = _outcomes(answerer, sample, split, numbers, predictions)
+                if path and processes().is_main_process:
+                    _write_part(path, predictions, found)
             outcomes[split] += found
             scored += len(numbers)
             bar.update(scored - bar.n)
@@ -262,9 +262,10 @@ def _read_part(
         ) from None
 
 
-def _write_part(path: Path, predictions: Sequence[Record]) -> None:
+def _write_part(path: Path, predictions: Sequence[Record], outcomes: Sequence[Outcome]) -> None:
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as lines:
-        lines.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in predictions)
+        for record, outcome in zip(predictions, outcomes, strict=True):
+            print(json.dumps(record | {"correct": outcome["correct"]}, ensure_ascii=False), file=lines)
 
 
 def _report_refusals(answerer: Answerer, sample: Sample, outcomes: Mapping[str, list[Outcome]]) -> None:

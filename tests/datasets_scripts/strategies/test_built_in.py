@@ -6,9 +6,9 @@ import pytest
 
 from demogen.datasets_scripts.strategies import find_strategy, find_supports, strategy_names
 from demogen.datasets_scripts.worlds.gscan.language import parse, referent, solve
-from modeling_demogen import InputError
+from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.candidates import sample_instructions
-from modeling_demogen.supports import generate_supports
+from tests.helpers import random_model
 
 STATE = [
     {"shape": "agent", "direction": "east", "row": 0, "column": 0},
@@ -72,9 +72,9 @@ def test_unfiltered_supports_come_in_the_order_drawn(resources, rows):
 
 
 def test_demogens_supports_are_those_that_a_bundle_generates(resources, rows):
-    given, episodes = resources, [resources.processor.encode_query(row) for row in rows]
-    expected = generate_supports(
-        given.generator, given.bootstrap, given.processor, episodes, given.settings, 0
-    )
+    given, icl = resources, random_model("icl", resources.processor, max_output_tokens=1)
+    bundle = DemoGenModel.from_parts(given.generator, given.bootstrap, icl, given.processor, given.settings)
+    bundle.generator, bundle.bootstrap = given.generator, given.bootstrap  # whose outputs always end
+    expected = [record["supports"] for record in bundle.predict(rows)]
     assert any(expected)
     assert find_supports(find_strategy("demogen")(resources), rows) == expected
