@@ -33,8 +33,6 @@ from modeling_demogen.records import Record, located
 from modeling_demogen.solver_copying import CopyingSolver
 from modeling_demogen.symbols import Symbols
 
-RELIABLE = 0.99  # a teacher's exact match, from which the solver is only its stand-in
-NEARLY_SOLVED = 0.9  # on `dev`, from which another short round may be enough
 STAND_IN_STEPS = 150  # and one more for each word
 MANY_ROWS, MANY_WORDS = 10_000, 500  # from which a wider network pays
 TAUGHT_SHARE = 0.3  # of the examples, from each teacher

@@ -7,7 +7,7 @@ from dataclasses import replace
 from demogen.train.composer import weigh_voters
 from demogen.train.familiarity import DEV_INSTRUCTIONS, RAREST, count_instructions, word_kinds
 from demogen.train.grounding import READ, ground_scenes, shuffled_numbers
-from demogen.train.workshop import Workshop
+from demogen.train.workshop import Workshop, is_solved_by
 from modeling_demogen.analogy import REWRITES
 from modeling_demogen.compose_rewrites import RewritesComposer, rewrite_ballots
 from modeling_demogen.grounding import Scene, scene_of
@@ -60,7 +60,8 @@ def fit_rewrites(part: RewritesComposer, workshop: Workshop) -> None:
     """Dev's queries are familiar, but get squares all the same."""
     if not workshop.settings.icl.rewrites:
         return
-    rows = workshop.dev[:: math.ceil(len(workshop.dev) / TRIED_QUERIES)]
+    count = TRIED_QUERIES // 4 if is_solved_by(workshop.teachers()) else TRIED_QUERIES
+    rows = workshop.dev[:: math.ceil(len(workshop.dev) / count)]
     work = workshop.run.proposed([row | {"id": number} for number, row in enumerate(rows)])
     ballots = [rewrite_ballots(each.parsed.query, each.supports, REWRITES) for each in work]
     answers = [rows[each.parsed.query["id"]]["actions"] for each in work]

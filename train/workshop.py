@@ -1,6 +1,6 @@
 """What a part is given to train with. It holds `train` and `dev`, and no test split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from modeling_demogen.records import Record
 
 TRAINING_SPLITS = ("train", "dev")
 FEW_ROWS = 2000
+SOLVED = 0.99
 _COLUMNS = ("instruction", "state", "image", "actions")
 
 
@@ -24,6 +25,11 @@ class Trial(NamedTuple):
 
     rest: list[Record]
     hard: list[Record]
+
+
+def is_solved_by(parts: Iterable[Any]) -> bool:
+    """Whether one of them answers practically all held-out rows, so that the others need little training."""
+    return any(getattr(part, "held_out_accuracy", 0) >= SOLVED for part in parts)
 
 
 def training_splits(data: StoredDataset, splits: Sequence[str] = TRAINING_SPLITS) -> StoredDataset:

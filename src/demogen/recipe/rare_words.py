@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
+from demogen.train.workshop import is_solved_by
 from modeling_demogen import DemoGenModel
 from modeling_demogen.modeling_bundle import QUERY_FIELDS
 from modeling_demogen.parts import Query
@@ -63,6 +64,8 @@ def teach_rare_words(bundle: DemoGenModel, data: StoredDataset, adopt: bool = Tr
             kept = {word: after - rare.keys() for word, after in followers.items() if word not in rare}
             bundle.usage.followers = kept
             return []
+    if bundle.solver.words is None and is_solved_by(bundle.parts.values()):
+        return []  # a rule could only spoil such answers
     checked = list(ordinary)[:: max(1, len(ordinary) // CHECKED)]
     if not checked or _exact_match(bundle, list(_rows(data, checked).values())) < RELIABLE:
         if rare and adopt:
