@@ -17,7 +17,7 @@ from demogen.train.batches import BatchOrder
 from demogen.train.loop import DEV_EXAMPLES, Curve, Objective, train
 from demogen.train.settings import BootstrapTraining
 from demogen.train.trial import is_solved
-from demogen.train.workshop import FEW_ROWS, Workshop
+from demogen.train.workshop import FEW_ROWS, Workshop, is_solved_by
 from modeling_demogen.form import Form
 from modeling_demogen.modeling_copying import CopyingConfig, CopyingModel
 from modeling_demogen.pieces import Pieces
@@ -33,6 +33,7 @@ from modeling_demogen.records import Record, located
 from modeling_demogen.solver_copying import CopyingSolver
 from modeling_demogen.symbols import Symbols
 
+NEARLY_SOLVED = 0.9  # on `dev`, from which another short round may be enough
 STAND_IN_STEPS = 150  # and one more for each word
 MANY_ROWS, MANY_WORDS = 10_000, 500  # from which a wider network pays
 TAUGHT_SHARE = 0.3  # of the examples, from each teacher
@@ -104,9 +105,7 @@ def fit(solver: CopyingSolver, workshop: Workshop) -> None:
     lessons = _Lessons(solver, workshop)
     solver.networks, solver.updates = nn.ModuleList([_new_network(solver, workshop, 1)]), 0
     short = round(settings.trial_share * settings.steps)
-    is_stand_in = short and any(
-        getattr(one, "held_out_accuracy", 0) >= RELIABLE for one in workshop.teachers()
-    )
+    is_stand_in = short and is_solved_by(workshop.teachers())
     if is_stand_in:
         short = min(short, STAND_IN_STEPS + len(solver.vocabulary.words))
     may_stop = is_stand_in or (short and is_solved(1.0, len(lessons.dev)))
