@@ -13,11 +13,12 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import ModelOutput
 
-from .processing_copying import FEATURES, FIRST_WORD_ID, GRAM_IDS, GRAMS, MATCHES, NOTHING, UNKNOWN_ID
+from .processing_copying import FEATURES, FIRST_WORD_ID, GRAM_IDS, GRAMS, MATCHES, NOTHING, SHAPES, UNKNOWN_ID
 from .symbols import END_ID
 
 HINTS = 4  # a word follows the cursor, is under it, comes before it, or was under it earlier
 HINT_SCALE = 3.0
+LEAST_LACK = 0.05
 MASKED = -1e4
 LEAST_PROBABILITY = 1e-12
 
@@ -162,17 +163,37 @@ class DecoderLayer(GradientCheckpointingLayer):
 
 
 class Pointer(GradientCheckpointingLayer):
-    """Reads the input at the cursor before the decoder's layers, and scores its words after them."""
+    """Reads the input before the decoder's layers, and scores its words after them."""
 
     def __init__(self, config: CopyingConfig) -> None:
         super().__init__()
         size = config.hidden_size
-        self.read = nn.Linear(2 * size, size, bias=False)
+        self.read = nn.Linear(3 * size, size, bias=False)
         self.feed_forward = _feed_forward(config)
         self.query = nn.Linear(size, size, bias=False)
 
 
+class Lexicon(nn.Module):
+    """Guesses from each word alone which symbols it brings into the answer, and whether it is copied.
+
+    With no context it cannot learn sentences by heart. So it still tells the decoder what the answer lacks
+    when the words come in a new combination.
+    """
+
+    def __init__(self, config: CopyingConfig) -> None:
+        super().__init__()
+        self.brings = nn.Linear(config.hidden_size, config.num_symbols)
+        self.is_copied = nn.Linear(config.hidden_size, 1)
+
+    def forward(self, words: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The expected count of each symbol (B, V), and the log odds that each word is copied (B, S)."""
+        counts = functional.softplus(self.brings(words).float() - 4) * mask[..., None]
+        return counts.sum(1), (self.is_copied(words)[..., 0].float() - 1).masked_fill(~mask, MASKED)
+
+
 class CopyingModel(PreTrainedModel):
+    """Every table has its words, symbols, spellings or attributes last, so that it can grow at its end."""
+
     config: CopyingConfig
 
     def __init__(self, config: CopyingConfig) -> None:
@@ -181,13 +202,16 @@ class CopyingModel(PreTrainedModel):
         self.words = nn.Embedding(FIRST_WORD_ID + config.num_words, size)
         self.grams = nn.EmbeddingBag(GRAM_IDS, size, mode="sum")
         self.features = nn.Linear(FEATURES, size, bias=False)
+        self.lexicon = Lexicon(config)
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.state = StateLayer(config) if config.num_attributes else None
-        self.symbols = nn.Embedding(config.num_symbols + 1, size)  # the last stands for any copy
+        self.symbols = nn.Embedding(1 + config.num_symbols, size)  # the first stands for any copy
+        self.lacking = nn.Linear(config.num_symbols, size, bias=False)
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.pointer = Pointer(config)
         self.memory_norm, self.norm = nn.LayerNorm(size), nn.LayerNorm(size)
-        self.head = nn.Linear(size, config.num_symbols + config.num_spellings + HINTS)
+        self.head = nn.Linear(size, config.num_symbols)
+        self.choices = nn.Linear(size, HINTS + 2 + config.num_spellings)
         self.dropout = SteadyDropout(config.dropout)
         self.post_init()
 
@@ -219,6 +243,7 @@ class CopyingModel(PreTrainedModel):
         """
         grams = self.grams(gram_ids.flatten(0, 1)).unflatten(0, input_ids.shape) / GRAMS**0.5
         hidden = self.dropout(self.words(input_ids) + grams + self.features(features))
+        guesses = self.lexicon(hidden, attention_mask)
         is_asked = attention_mask & (entity_ids == 0)
         lengths = is_asked.sum(1, keepdim=True)
         places = torch.arange(int(lengths.max()), device=hidden.device)
@@ -232,34 +257,54 @@ class CopyingModel(PreTrainedModel):
             asked = self.state(hidden, is_asked, link_ids, entity_ids, attribute_ids)
         memory = self.memory_norm(asked)
         bias = ~attention_mask * MASKED
-        return [memory, bias, *(tensor for layer in self.decoder for tensor in layer.project(memory))]
+        projected = (tensor for layer in self.decoder for tensor in layer.project(memory))
+        return [*guesses, memory, bias, *projected]
 
     def decode(
-        self, encoded: list[Tensor], previous: Tensor, hints: Tensor, copy_ids: Tensor, past: Tensor | None
+        self,
+        encoded: list[Tensor],
+        previous: Tensor,
+        counts: Tensor,
+        hints: Tensor,
+        copy_ids: Tensor,
+        past: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """From the ids (B, T) of the tokens before, and the LSTMs' state (B, layers, 2, H) if there is one.
+        """Take T steps.
+
+        Args:
+            previous: (B, T) The id of the token before each step.
+            counts: (B, T, V) How often each symbol has been written by then.
+            past: (B, layers, 2, H) The LSTMs' state, if there were earlier steps.
 
         Returns:
             The probabilities of the symbols (B, T, V) and of the words (B, T, S), which add up to 1;
             those of the spellings (B, T, C); and the LSTMs' state.
         """
-        memory, bias, *projected = encoded
-        around = torch.cat([_mean(hints[..., 0], memory), _mean(hints[..., 1], memory)], -1)
-        hidden = self.symbols(previous.clamp(0, self.config.num_symbols)) + self.pointer.read(around) / 2
-        hidden, states = self.dropout(hidden), []
+        expected, copy_odds, memory, bias, *projected = encoded
+        after, here, _, visited = hints.unbind(-1)
+        lacking = (expected.detach()[:, None] - counts).clamp(0, 1)
+        uncopied = copy_odds.detach().sigmoid()[:, None] * (1 - visited)
+        around = torch.cat([_mean(after, memory), _mean(here, memory), uncopied @ memory], -1)
+        hidden = self.symbols((previous + 1) * (previous < self.config.num_symbols))
+        hidden, states = self.dropout(hidden + self.lacking(lacking) + self.pointer.read(around) / 2), []
         for number, layer in enumerate(self.decoder):
             keys, values = projected[2 * number : 2 * number + 2]
             hidden, state = layer(hidden, keys, values, bias, None if past is None else past[:, number])
             states.append(state)
         hidden = self.norm(hidden + self.dropout(self.pointer.feed_forward(hidden)))
-        sizes = [self.config.num_symbols, self.config.num_spellings, HINTS]
-        symbols, spellings, trust = self.head(hidden).float().split(sizes, -1)
+        choices = self.choices(hidden).float()
+        trust, heed, spellings = choices.split([HINTS, 2, self.config.num_spellings], -1)
+        symbols = self.head(hidden) + (1 + heed[..., :1]) * (lacking + LEAST_LACK).log()
         words = self.pointer.query(hidden) @ memory.mT * memory.shape[-1] ** -0.5
+        words = words + (1 + heed[..., 1:]) * (uncopied + LEAST_LACK).log()
         words = words + HINT_SCALE * (hints * trust[:, :, None]).sum(-1)
         words = words.masked_fill(copy_ids[:, None, :, 0] == NOTHING, MASKED)
-        symbols, words = torch.cat([symbols, words], -1).softmax(-1).split([sizes[0], words.shape[-1]], -1)
+        sizes = [symbols.shape[-1], words.shape[-1]]
+        symbols, words = torch.cat([symbols, words], -1).softmax(-1).split(sizes, -1)
         # Where training cannot tell two spellings apart, a copy stays as it was written.
-        spellings = (spellings + functional.pad(spellings.new_full([1], 3.0), (0, sizes[1] - 1))).softmax(-1)
+        spellings = (
+            spellings + functional.pad(spellings.new_full([1], 3.0), (0, spellings.shape[-1] - 1))
+        ).softmax(-1)
         return symbols, words, spellings, torch.stack(states, 1)
 
     def forward(
@@ -279,10 +324,7 @@ class CopyingModel(PreTrainedModel):
             hiding: (B, S) In training, the chance that a word is shown as if it were new.
         """
         if self.training and hiding is not None:
-            draws, grams = torch.rand_like(hiding), inputs["gram_ids"]
-            inputs["input_ids"] = inputs["input_ids"].masked_fill(draws < hiding, UNKNOWN_ID)
-            is_respelled = (draws < hiding / 2)[..., None] & (grams != UNKNOWN_ID)
-            inputs["gram_ids"] = torch.where(is_respelled, torch.randint_like(grams, 1, GRAM_IDS), grams)
+            inputs |= _disguised(hiding, inputs["input_ids"], inputs["gram_ids"], inputs["features"])
         writes = (copy_ids[:, None] == labels[:, :, None, None]) & (labels != NOTHING)[..., None, None]
         cursors = [Cursor.at_start(continues)]
         for written in writes.any(-1).unbind(1)[:-1]:
@@ -290,11 +332,36 @@ class CopyingModel(PreTrainedModel):
         _, here, visited = (torch.stack(steps, 1) for steps in zip(*cursors, strict=True))
         previous = functional.pad(labels[:, :-1], (1, 0), value=END_ID)
         hints = hints_from(here, visited, continues)
-        symbols, words, spellings, _ = self.decode(self.encode(**inputs), previous, hints, copy_ids, None)
-        listed = functional.pad(symbols, (0, 1)).gather(-1, labels.clamp(0, symbols.shape[-1])[..., None])
+        is_symbol = labels[..., None] == torch.arange(self.config.num_symbols, device=labels.device)
+        counts = is_symbol.cumsum(1).float()
+        encoded = self.encode(**inputs)
+        symbols, words, spellings, _ = self.decode(
+            encoded, previous, counts - is_symbol.float(), hints, copy_ids, None
+        )
         copied = ((writes * spellings[:, :, None]).sum(-1) * words).sum(-1)
-        found = (listed[..., 0] + copied + LEAST_PROBABILITY).log() * (labels != NOTHING)
-        return CopyingOutput(loss=-found.sum() / (labels != NOTHING).sum(), log_probabilities=found)
+        found = ((symbols * is_symbol).sum(-1) + copied + LEAST_PROBABILITY).log() * (labels != NOTHING)
+        is_copied = (writes.any(-1) & (labels >= self.config.num_symbols)[..., None]).any(1)
+        loss = _lexicon_loss(encoded[0], counts[:, -1], encoded[1], is_copied) - found.sum()
+        return CopyingOutput(loss=loss / (labels != NOTHING).sum(), log_probabilities=found)
+
+
+def _disguised(hiding: Tensor, input_ids: Tensor, gram_ids: Tensor, features: Tensor) -> dict[str, Tensor]:
+    """Some words lose their id. Half of those get other characters, and half of these lose their shape."""
+    depth = (torch.rand_like(hiding) / hiding)[..., None]
+    is_shape = torch.arange(FEATURES, device=features.device) < SHAPES
+    others = torch.randint_like(gram_ids, 1, GRAM_IDS)
+    return {
+        "input_ids": input_ids.masked_fill(depth[..., 0] < 1, UNKNOWN_ID),
+        "gram_ids": torch.where((depth < 1 / 2) & (gram_ids != UNKNOWN_ID), others, gram_ids),
+        "features": features.masked_fill((depth < 1 / 4) & is_shape, 0),
+    }
+
+
+def _lexicon_loss(expected: Tensor, counts: Tensor, copy_odds: Tensor, is_copied: Tensor) -> Tensor:
+    """Poisson's deviance for the counts (B, V), and cross-entropy for the copies (B, S)."""
+    deviance = expected - counts + torch.xlogy(counts, counts) - counts * (expected + 1e-8).log()
+    copies = functional.binary_cross_entropy_with_logits(copy_odds, is_copied.float(), reduction="sum")
+    return deviance.sum() + copies
 
 
 def _feed_forward(config: CopyingConfig) -> nn.Module:

@@ -4,6 +4,7 @@ A common word has an id. Every word also has its hashed beginnings and endings, 
 one that training never had is ordinary input.
 """
 
+import json
 import math
 import unicodedata
 import zlib
@@ -28,6 +29,7 @@ SHAPES, PLACES, NUMBERS = 9, 5, 6
 FEATURES = SHAPES + PLACES + NUMBERS
 MATCHES = 3  # the instruction lacks a word of a value, has it, or has all of the value
 FALSE_FRIENDS = 1024  # one new word in so many has the fingerprint of a rare one
+MOST_WARNINGS = 3
 NOTHING = -1
 
 
@@ -97,6 +99,27 @@ class Vocabulary:
         if folded(word) in self._ids:
             return False
         return _hash(folded(word)) % (FALSE_FRIENDS * len(self.fingerprints) or 1) not in self.fingerprints
+
+    def new_word_warnings(self, query: Mapping[str, Any], actions: Sequence[str]) -> list[str]:
+        """For each word that training lacks, unless the answer copies it or the state has it."""
+        texts = [*actions, *(value.text for value in values_in(query))]
+        used = {folded(word) for text in texts for word in words_of(text)}
+        lost = [
+            word
+            for word in dict.fromkeys(words_of(query["instruction"]))
+            if word[0].isalnum()
+            and self.is_new(word)
+            and used.isdisjoint([folded(word), folded(json.dumps(word)[1:-1])])
+        ]
+        return [
+            f"training never had the word {word[:80]!r}, and it was not copied"
+            for word in lost[:MOST_WARNINGS]
+        ]
+
+    def after(self, earlier: "Vocabulary") -> "Vocabulary":
+        """With all that an `earlier` one lists, under the same ids."""
+        words = list(dict.fromkeys([*earlier.words, *self.words]))
+        return Vocabulary(words, self.fingerprints, earlier.attributes | self.attributes | earlier.attributes)
 
     def read(self, query: Mapping[str, Any], symbols: Symbols) -> Source:
         instruction = query["instruction"]

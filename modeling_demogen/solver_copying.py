@@ -17,8 +17,8 @@ from .checksum import add_checksum, verify_checksum
 from .form import Form
 from .modeling_copying import CopyingConfig, CopyingModel, Cursor, hints_from
 from .parts import STATE_FILE, Draft, Query, Solver
-from .pieces import Pieces, words_of
-from .processing_copying import Source, Vocabulary, check_readable, collate, folded, values_in
+from .pieces import Pieces
+from .processing_copying import Source, Vocabulary, check_readable, collate, values_in
 from .records import InputError, list_entities
 from .symbols import END_ID, Symbols, Token, pieces_in
 
@@ -28,7 +28,6 @@ BEAMS = 4
 SPARE_TOKENS = 16  # tried at each step, after likelier ones that would spoil the answer's form
 HOPELESS = -30.0  # the log probability at which a beam is dropped
 BATCH_WORDS = 4096
-MOST_WARNINGS = 3
 _FACTS = ("limit", "updates", "needs_state")
 
 
@@ -93,22 +92,8 @@ class CopyingSolver(Solver):
 
     def review(self, queries: Sequence[Query], drafts: Sequence[Draft]) -> None:
         for query, draft in zip(queries, drafts, strict=True):
-            written = {folded(word) for action in draft.actions for word in words_of(action)}
-            # A new word that names something in the state has been understood.
-            written |= {folded(word) for value in values_in(query) for word in words_of(value.text)}
-            lost = [
-                word
-                for word in dict.fromkeys(words_of(query["instruction"]))
-                if word[0].isalnum()
-                and self.vocabulary.is_new(word)
-                and written.isdisjoint(folded(copy) for (copy,) in self.symbols.copies(word))
-            ]
-            draft.warnings += [
-                f"training never had the word {word[:80]!r}, and it was not copied"
-                for word in lost[:MOST_WARNINGS]
-            ]
-            unread = {value.attribute for value in values_in(query)} - self.vocabulary.attributes.keys()
-            if unread:
+            draft.warnings += self.vocabulary.new_word_warnings(query, draft.actions)
+            if unread := {value.attribute for value in values_in(query)} - self.vocabulary.attributes.keys():
                 draft.warnings.append(f"the attribute {min(unread)[:80]!r} was not read: too few rows had it")
 
     def save(self, folder: Path) -> None:
@@ -230,6 +215,7 @@ class _Decoding:
         self.pasts: list[Tensor | None] = [None] * len(networks)
         self.cursor = Cursor.at_start(self.continues)
         self.previous = self.copy_ids.new_full((len(sources), 1), END_ID)
+        self.counts = torch.zeros_like(self.encoded[0][0])
         self.most_copies = max(len(source.copies) for source in sources)
 
     def likeliest(self, count: int) -> list[list[tuple[float, int]]]:
@@ -238,7 +224,12 @@ class _Decoding:
         votes = []
         for number, network in enumerate(self.networks):
             symbols, words, spellings, self.pasts[number] = network.decode(
-                self.encoded[number], self.previous, hints, self.copy_ids, self.pasts[number]
+                self.encoded[number],
+                self.previous,
+                self.counts[:, None],
+                hints,
+                self.copy_ids,
+                self.pasts[number],
             )
             listed = nn.functional.pad(symbols[:, 0], (0, self.most_copies))
             copied = (words.mT * spellings).flatten(1)
@@ -253,8 +244,10 @@ class _Decoding:
             self.copy_ids, self.continues = self.copy_ids[kept], self.continues[kept]
             self.encoded = [[tensor.index_select(0, kept) for tensor in one] for one in self.encoded]
             self.pasts = [past if past is None else past[kept] for past in self.pasts]
+            self.counts = self.counts[kept]
             self.cursor = Cursor(*(tensor[kept] for tensor in self.cursor))
         self.previous = self.previous.new_tensor(token_ids)[:, None]
+        self.counts += self.previous == torch.arange(self.counts.shape[1], device=self.counts.device)
         self.cursor = self.cursor.after((self.copy_ids == self.previous[..., None]).any(-1), self.continues)
 
 

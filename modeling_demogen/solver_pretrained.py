@@ -26,11 +26,8 @@ from .language_models import (
 )
 from .modeling_tuned import TunedModel, Written
 from .parts import STATE_FILE, Draft, Query, Solver
-from .pieces import words_of
 from .processing_copying import Vocabulary
 from .records import InputError, Record
-from .solver_copying import MOST_WARNINGS
-from .state_text import state_text
 from .tuned_tokens import Source, Tokens
 
 FORMAT = 1
@@ -107,16 +104,7 @@ class PretrainedSolver(Solver):
 
     def review(self, queries: Sequence[Query], drafts: Sequence[Draft]) -> None:
         for query, draft in zip(queries, drafts, strict=True):
-            used = {*words_of(" ".join([*draft.actions, state_text(query.get("state"))]).lower())}
-            unused = [
-                w
-                for w in dict.fromkeys(words_of(query["instruction"]))
-                if w[0].isalnum() and w.lower() not in used
-            ]
-            draft.warnings += [
-                f"training never had the word {word[:80]!r}, and it was not copied"
-                for word in [*filter(self.vocabulary.is_new, unused)][:MOST_WARNINGS]
-            ]
+            draft.warnings += self.vocabulary.new_word_warnings(query, draft.actions)
 
     def save(self, folder: Path) -> None:
         for name, content in self.licence_files.items():

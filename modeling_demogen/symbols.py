@@ -67,6 +67,11 @@ class Symbols:
         }
         return cls([(), *sorted(common | letters)], copier.spellings, copier.escapes)
 
+    def after(self, earlier: "Symbols") -> "Symbols":
+        """With all that `earlier` ones list, under the same ids."""
+        listed = list(dict.fromkeys([*earlier.listed, *self.listed]))
+        return Symbols(listed, list(dict.fromkeys([*earlier.spellings, *self.spellings])), self.escapes)
+
     @cached_property
     def ids(self) -> dict[Token, int]:
         return {token: number for number, token in enumerate(self.listed)}

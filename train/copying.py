@@ -36,8 +36,7 @@ from modeling_demogen.symbols import Symbols
 NEARLY_SOLVED = 0.9  # on `dev`, from which another short round may be enough
 STAND_IN_STEPS = 150  # and one more for each word
 MANY_ROWS, MANY_WORDS = 10_000, 500  # from which a wider network pays
-TAUGHT_SHARE = 0.3  # of the examples, from each teacher
-MOST_TAUGHT = 4000
+MOST_TAUGHT = 1000  # pairs from each teacher, and no more than there are real rows
 FINISH_SHARE = 0.3  # of the updates
 MOST_NEW_SHARE = 0.35  # of `finish`'s examples
 HIDE_ANY, HIDE_COPIED, HIDE_RARE = 0.02, 0.1, 0.5
@@ -148,9 +147,9 @@ class _Lessons:
         self.workshop = workshop
         self.example = partial(Example, solver=solver, counts=count_words(workshop.train))
         rows = _some(workshop.trial.rest, workshop.settings.bootstrap.examples, workshop.seed)
-        wanted = round(len(rows) * TAUGHT_SHARE / (1 - TAUGHT_SHARE))
+        wanted = min(len(rows), MOST_TAUGHT)
         for teacher in workshop.teachers():
-            rows += teacher.sample(min(wanted, MOST_TAUGHT), workshop.seed)
+            rows += teacher.sample(wanted, workshop.seed)
         self.examples = list(map(self.example, rows))
         self.dev = list(map(self.example, _some(workshop.dev, DEV_EXAMPLES, workshop.seed)))
 
@@ -176,7 +175,7 @@ class _Lessons:
 
 def _learn_vocabularies(solver: CopyingSolver, workshop: Workshop) -> None:
     """From real rows alone, since a teacher's pairs would make a rare word look common."""
-    rows, separator = workshop.train, workshop.data.separator
+    rows, separator, start = workshop.train, workshop.data.separator, workshop.start
     for number, row in enumerate(rows, 1):
         with located(f"train, row {number}"):
             check_readable(row)
@@ -184,8 +183,13 @@ def _learn_vocabularies(solver: CopyingSolver, workshop: Workshop) -> None:
     solver.pieces = Pieces.learn(rows, separator)
     solver.form = Form.learn(separator.join(row["actions"]) for row in rows)
     solver.vocabulary = Vocabulary.learn(rows)
+    if start is not None:
+        solver.pieces.symbols |= start.pieces.symbols
+        solver.vocabulary = solver.vocabulary.after(start.vocabulary)
     answers = [(solver.pieces.divide(row["actions"], row["instruction"]), words_in(row)) for row in rows]
     solver.symbols = Symbols.learn(answers)
+    if start is not None:
+        solver.symbols = solver.symbols.after(start.symbols)
     longest = max(
         len(list(solver.symbols.tokens(pieces, solver.symbols.copies_of(words)))) for pieces, words in answers
     )
@@ -193,7 +197,11 @@ def _learn_vocabularies(solver: CopyingSolver, workshop: Workshop) -> None:
 
 
 def _new_network(solver: CopyingSolver, workshop: Workshop, turn: int) -> CopyingModel:
-    sizes = workshop.settings.bootstrap.model
+    """One that goes on from an earlier solver has that one's sizes, and its weights wherever it has any."""
+    sizes = settings = workshop.settings.bootstrap.model
+    earlier = workshop.start and workshop.start.networks[(turn - 1) % len(workshop.start.networks)]
+    if earlier:
+        sizes = earlier.config
     torch.manual_seed(_seed(workshop, turn))
     config = CopyingConfig(
         num_words=len(solver.vocabulary.words),
@@ -205,9 +213,13 @@ def _new_network(solver: CopyingSolver, workshop: Workshop, turn: int) -> Copyin
         encoder_layers=sizes.encoder_layers,
         decoder_layers=sizes.decoder_layers,
         feed_forward_factor=sizes.feed_forward_factor,
-        dropout=sizes.dropout,
+        dropout=settings.dropout,
     )
-    return CopyingModel(config)
+    network = CopyingModel(config)
+    weights = network.state_dict()
+    for name, weight in earlier.state_dict().items() if earlier else ():
+        weights[name][tuple(map(slice, weight.shape))] = weight
+    return network
 
 
 def _seed(workshop: Workshop, turn: int) -> int:

@@ -10,7 +10,7 @@ import torch
 from demogen.datasets_scripts.importing.importer import import_dataset
 from demogen.train import copying
 from demogen.train.settings import BootstrapTraining
-from demogen.train.workshop import Workshop
+from demogen.train.workshop import Trial, Workshop
 from modeling_demogen.configuration_demogen import BootstrapSettings
 from modeling_demogen.parts import Query
 from modeling_demogen.pieces import words_of
@@ -163,6 +163,7 @@ def test_a_reliable_teacher_shortens_training_and_a_rerun_resumes(calls, tmp_pat
 
     def run():
         workshop = workshop_for(calls, tmp_path, [teacher], steps=40, trial_share=0.25, voters=3)
+        workshop.trial = Trial(workshop.train[10:], workshop.train[:10])
         solver = fitted(workshop)
         fitted_on = [example.row for example in seen]
         solver.finish(workshop)
@@ -176,6 +177,19 @@ def test_a_reliable_teacher_shortens_training_and_a_rerun_resumes(calls, tmp_pat
     seen.clear()
     torch.testing.assert_close(run()[0].networks.state_dict(), first.networks.state_dict(), rtol=0, atol=0)
     assert not seen
+
+
+def test_going_on_from_a_solver_keeps_what_it_knew_and_adds_new_symbols(solver, tmp_path):
+    rng = random.Random(2)
+    rows = [{key: text.replace("phone", "bell") for key, text in request(rng).items()} for _ in range(40)]
+    (tmp_path / "files").mkdir()
+    workshop = workshop_for(
+        stored(tmp_path / "files", rows[:30], rows[30:]), tmp_path, steps=1, learning_rate=0
+    )
+    workshop.start = solver
+    later = fitted(workshop)
+    assert [token for token in later.symbols.listed if "bell" in token]
+    assert texts(later, "pay Ann on 31415") == ['{"tool": "money", "who": "Ann", "number": 31415}']
 
 
 def test_tokens_spell_any_training_answer_in_the_learned_spellings():
