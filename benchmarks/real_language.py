@@ -50,7 +50,9 @@ def run(task: str, seed: int, label: str, flags: list[str]) -> None:
     if task == "top":  # from the predictions that the run kept
         examples = read(RUNS / name / "results.json")["splits"]["test"]["examples"]
         same = ["--limit", examples, "--seed", seed, "--out", RUNS / name / "predictions"]
-        parted = _printed("evaluate", RUNS / name, "--data", data, *same, "--splits", "test", "--by", NEW_WORD)
+        parted = _printed(
+            "evaluate", RUNS / name, "--data", data, *same, "--splits", "test", "--by", NEW_WORD
+        )
         record(f"real-language/{label}/{task}/by-new-word-{seed}", parted)
 
 

@@ -50,7 +50,7 @@ def sized_for(data: StoredDataset) -> dict[str, Any]:
     rows = data.sizes["train"]
     sample = data.rows("train", FEW_ROWS, columns=["instruction"])
     is_wide = rows >= MANY_ROWS and len(count_words(list(sample))) >= MANY_WORDS
-    steps, batch_size = round(500 * (rows / 600) ** 0.45), 64 if is_wide else 32
+    steps, batch_size = round(500 * (rows / 600) ** 0.45), 48 if is_wide else 32
     dropout = round(float(np.clip(math.log2(steps * batch_size / rows / 3) / 10, 0.05, 0.3)), 2)
     settings = {
         "steps": steps,
@@ -58,11 +58,11 @@ def sized_for(data: StoredDataset) -> dict[str, Any]:
         "batch_size": batch_size,
         "examples": None,
         "optimizer": "muon",
-        "learning_rate": 0.008 if is_wide else 0.016,
+        "learning_rate": 0.01 if is_wide else 0.016,
         "warmup_steps": 20,
         "weight_decay": dropout / 2,
         "voters": 3 if rows < FEW_ROWS else 1 if rows >= MANY_ROWS else 2,
-        "model.hidden_size": 128 if is_wide else 64,
+        "model.hidden_size": 96 if is_wide else 64,
         "model.num_attention_heads": 4,
         "model.encoder_layers": 2 if is_wide else 1,
         "model.decoder_layers": 2,
