@@ -88,12 +88,8 @@ class BootstrapSettings(LayerSettings):
     """Fast model: show the encoder only how well each entity matches the words, not its attributes."""
     moving_frame: bool = True
     """Fast model: infer how actions move the agent, and see the scene from where they have led."""
-    reader_size: int = bounded(16, 1)
-    """Reader: the width of an entity's state."""
     splits_patches: bool = False
     """Reader: see a picture's patch as a colour and an outline, each by itself."""
-    latents: int = bounded(32, 1)
-    """Perceiver: the number of latents."""
     factored_runs: bool = False
     """Plain models: read and predict an action token as a symbol and a length, with a table for each."""
 
@@ -302,6 +298,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     """The bootstrap.
 
     Attributes:
+        reader_size, latents: The width of an entity's state in the reader, and the Perceiver's latents.
         motions: For each action symbol, its inferred motion in `frame.MOTIONS`. None is a fixed frame.
         start_heading: The inferred first heading, in right turns from the way that columns grow.
         heading_column, headings: The agent's attribute that sets it instead, and the heading for each index.
@@ -316,6 +313,8 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
 
     model_type = "demogen-bootstrap"
 
+    reader_size: int = 16
+    latents: int = 32
     motions: list[str] | None = None
     start_heading: int = 0
     heading_column: int | None = None

@@ -14,10 +14,7 @@ from transformers import initialization as init
 from .checksum import verify_checksum
 from .held_text import Provenance, held_by
 from .hub import LEDGER, SavedFiles, first_line
-from .layers import (
-    OutputProjection,
-    ZeroEmbedding,
-)
+from .layers import OutputProjection, ZeroEmbedding
 from .model_card import CARD, CODE_NOTICE, card_text, is_users_card
 from .pushing import upload
 from .records import InputError

@@ -12,24 +12,10 @@ from torch.nn import functional
 from transformers import EncoderDecoderCache
 
 from .configuration_demogen import BootstrapConfig
+from .embeddings import OFFSETS, SYMBOLS, SummedEmbedding, TokenHead, indexed, looks_embedding, word_table
 from .episodes import FIRST_ID, PAD, describe_runs
 from .frame import EDGES, SIGNS, Frame, without_agent
-from .layers import (
-    OFFSETS,
-    SYMBOLS,
-    Attention,
-    DecoderStack,
-    Encoder,
-    EncoderStack,
-    Memory,
-    SummedEmbedding,
-    TokenHead,
-    add_positions,
-    cached_length,
-    indexed,
-    looks_embedding,
-    word_table,
-)
+from .layers import Attention, DecoderStack, Encoder, EncoderStack, Memory, add_positions, cached_length
 from .modeling_reader import MANNER_SIZE, Lexicon
 
 MAX_TOTAL = 31  # larger running totals share one embedding

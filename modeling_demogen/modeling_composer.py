@@ -8,11 +8,9 @@ from torch.nn import functional
 from transformers import EncoderDecoderCache
 
 from .configuration_demogen import InContextConfig
+from .embeddings import SummedEmbedding
 from .episodes import END, FIRST_ID, PAD, START, describe_runs
-from .layers import (
-    Memory,
-    SummedEmbedding,
-)
+from .layers import Memory
 from .modeling_icl import Facts, SupportEncoder
 from .modeling_pointer import PointerDecoder
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .configuration_demogen import InContextConfig
+from .embeddings import WORDS, SummedEmbedding, entity_embedding, indexed, word_table
 from .episodes import FIRST_ID, PAD, START, describe_runs
 from .layers import (
-    WORDS,
     Encoder,
     EncoderStack,
     FeedForward,
@@ -21,14 +21,10 @@ from .layers import (
     Memory,
     OutputProjection,
     Residual,
-    SummedEmbedding,
     add_positions,
-    entity_embedding,
     final_norm,
     gather_rows,
-    indexed,
     squeeze_order,
-    word_table,
 )
 from .modeling_reader import MannerChange
 

@@ -8,6 +8,7 @@ from torch.nn import functional
 from transformers import EncoderDecoderCache
 
 from .configuration_demogen import InContextConfig
+from .embeddings import SummedEmbedding
 from .episodes import END, FIRST_ID, PAD, describe_runs
 from .layers import (
     MASKED,
@@ -17,7 +18,6 @@ from .layers import (
     Memory,
     OutputProjection,
     Residual,
-    SummedEmbedding,
     cached_length,
     final_norm,
     gather_rows,

@@ -17,21 +17,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .configuration_demogen import BootstrapConfig, Seq2SeqConfig
+from .embeddings import WORDS, PatchEmbedding, indexed, looks_embedding, values_of, word_table
 from .episodes import FIRST_ID, PAD, START, describe_runs
 from .frame import EDGES, Frame, end_of, without_agent
-from .layers import (
-    MASKED,
-    WORDS,
-    Encoder,
-    Layer,
-    Memory,
-    PatchEmbedding,
-    ZeroEmbedding,
-    indexed,
-    looks_embedding,
-    values_of,
-    word_table,
-)
+from .layers import MASKED, Encoder, Layer, Memory, ZeroEmbedding
 
 HEADS = 4
 STEPS = 6  # pair features: one cell less, the same or one more, in rows and in columns

@@ -18,10 +18,10 @@ from torch.nn import functional
 from transformers import EncoderDecoderCache
 
 from .configuration_demogen import BootstrapConfig, InContextConfig, Seq2SeqConfig
+from .embeddings import SYMBOLS, TokenHead, entity_embedding, indexed, token_table, word_table
 from .episodes import END, FIRST_ID, PAD
 from .layers import (
     MASKED,
-    SYMBOLS,
     Attention,
     DecoderStack,
     Encoder,
@@ -30,17 +30,12 @@ from .layers import (
     Layer,
     Memory,
     Residual,
-    TokenHead,
     add_positions,
     cached_length,
-    entity_embedding,
     final_norm,
     gather_rows,
-    indexed,
     mask_bias,
     squeeze_order,
-    token_table,
-    word_table,
 )
 from .records import MAX_WORDS
 

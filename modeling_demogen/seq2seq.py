@@ -12,22 +12,10 @@ from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from .configuration_demogen import GeneratorConfig, Seq2SeqConfig
+from .embeddings import CHOICES, OFFSETS, SYMBOLS, TOKENS, WORDS, Axis, indexed, values_of
 from .episodes import END, FIRST_ID, IGNORED_LABEL, PAD, SPECIAL_TOKENS, START
 from .frame import MAX_OFFSET
-from .layers import (
-    CHOICES,
-    OFFSETS,
-    SYMBOLS,
-    TOKENS,
-    WORDS,
-    Axis,
-    Encoder,
-    Memory,
-    ZeroEmbedding,
-    indexed,
-    recording,
-    values_of,
-)
+from .layers import Encoder, Memory, ZeroEmbedding, recording
 from .modeling_base import DemoGenPreTrainedModel
 from .records import InputError
 

@@ -11,6 +11,7 @@ from demogen.train.settings import EpisodeTraining, Training
 from modeling_demogen.episodes import Episode
 
 BATCHES_SORTED_TOGETHER = 16
+EXAMPLES_IN_MEMORY = 500_000
 
 
 class BatchOrder:
@@ -86,7 +87,7 @@ class Blocks:
         prepare: Callable[[list[Episode]], BlockBatches],
     ) -> None:
         self._read, self._prepare = read, prepare
-        self._count = -(-size // settings.examples_in_memory) if settings.packed else 1
+        self._count = -(-size // EXAMPLES_IN_MEMORY) if settings.packed else 1
         self.first = read(slice(0, None, self._count))
         self._updates_in_turn = -(-len(self.first) // settings.batch_size)
         self._held: dict[int, BlockBatches] = {}

@@ -25,6 +25,7 @@ from demogen.train.trial import train_with_trial
 from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor, InputError
 from modeling_demogen.episodes import Episode
 
+MIRROR_SHARE = 0.1  # of episodes, whose first view is mirrored left for right
 READER_DEV_EXAMPLES = 2048  # a flawed reader may be wrong on only one in a hundred
 
 
@@ -48,7 +49,7 @@ def train_bootstrap(
     def prepare(block: list[Episode]) -> BlockBatches:
         # Training may lack targets in some direction. Later views turn and cover it; the first cannot.
         # An agent that starts facing any way has seen them all, and a mirror would mislead its compass.
-        mirror_share = 0 if config.motions is None or config.headings else settings.mirror_share
+        mirror_share = 0 if config.motions is None or config.headings else MIRROR_SHARE
         if settings.packed:
             shuffled = Shuffled(block, settings, stage.seed)
             return lambda update: shuffled(update).changed(

@@ -25,6 +25,7 @@ from modeling_demogen.candidates import closed, surprises, without_deleted
 from modeling_demogen.episodes import Episode, with_words_deleted
 
 USUAL_SURPRISE_QUANTILE = 0.99
+MIN_WORD_COUNT = 5  # balancing would make a rarer word look common
 SPARE_WORDS = 4  # a sample may be this much longer than any training instruction
 
 
@@ -59,7 +60,7 @@ class Balanced:
     """Batches that are balanced as in the paper: first an instruction, then one of its examples."""
 
     def __init__(self, examples: Sequence[Episode], settings: GeneratorTraining) -> None:
-        self._settings, self._groups = settings, group_by_instruction(examples, settings.min_word_count)
+        self._settings, self._groups = settings, group_by_instruction(examples)
         self._sizes = np.array([len(group) for group in self._groups])
         if settings.packed:
             whole = [Episode(words := closed(one.words), one.entities, words) for one in chain(*self._groups)]
@@ -93,14 +94,14 @@ def _delete_words(inputs: Inputs, kept: Tensor) -> Inputs:
     return inputs | {"input_ids": without_deleted(words, kept[:, : words.shape[1]])}
 
 
-def group_by_instruction(examples: Sequence[Episode], min_word_count: int) -> list[list[Episode]]:
+def group_by_instruction(examples: Sequence[Episode]) -> list[list[Episode]]:
     """The examples of each distinct instruction, without those that have a rare word."""
     groups = defaultdict(list)
     for example in examples:
         groups[tuple(example.words.tolist())].append(example)
     counts = Counter(word for example in examples for word in example.words.tolist())
     common = [
-        group for words, group in groups.items() if min(counts[word] for word in words) >= min_word_count
+        group for words, group in groups.items() if min(counts[word] for word in words) >= MIN_WORD_COUNT
     ]
     # In a small data set every word is rare, and none is inflated beside the others.
     if 2 * len(common) < len(groups):

@@ -38,6 +38,7 @@ from modeling_demogen.compose_in_context import (
 from modeling_demogen.episodes import FIRST_ID, Episode
 
 TARGET_TOKEN_COST = 8  # in support tokens, roughly, since each target token attends to all of them
+SPOIL_SHARE, HIDE_SHARE = 0.7, 0.3  # of episodes, whose draft is made wrong, or left out
 VETO_LIMITS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0)
 VETO_TOLERANCE = 0.01
 
@@ -71,7 +72,7 @@ def train_icl(
         **asdict(settings.model),
         **processor.model_sizes(),
         max_output_tokens=output_limit(blocks.first, settings),
-        forgets_vetoed=has_drafts and settings.hide_share > 0,
+        forgets_vetoed=has_drafts,
     )
     say(describe_supports(blocks.first, config, has_drafts))
     dev = [fit_context(episode, config) for episode in dev]
@@ -120,9 +121,9 @@ def episode_batches(
         for episode in (examples[i] for i in order[update.step]):
             if thins:
                 episode = thin_supports(episode, int(has_drafts), random)
-            if has_drafts and random.random() < settings.spoil_share:
+            if has_drafts and random.random() < SPOIL_SHARE:
                 episode = spoil_draft(episode, config, random)
-            if has_drafts and random.random() < settings.hide_share:
+            if has_drafts and random.random() < HIDE_SHARE:
                 episode = replace(episode, supports=episode.supports[1:])
             if copies:
                 episode = prepend_runs(episode, config, random)

@@ -42,8 +42,6 @@ class Training:
 class EpisodeTraining(Training):
     packed: bool = False
     """Keep the examples on the device, and make each batch there, in one of a few shapes."""
-    examples_in_memory: int = bounded(500_000, 1)
-    """Packed: more examples than this are read in blocks, one after another."""
 
 
 @dataclass(kw_only=True)
@@ -55,8 +53,6 @@ class ActionTraining(EpisodeTraining):
 @dataclass(kw_only=True)
 class BootstrapTraining(ActionTraining):
     model: BootstrapSettings = field(default_factory=BootstrapSettings)
-    mirror_share: float = bounded(0.1, 0, 1)
-    """Share of episodes whose first view is mirrored, left for right, where there is a moving frame."""
     far_share: float = bounded(0.0, 0, 0.5)
     """Reader: share of episodes in which a distant referent is only "far". At 0, larger grids are refused."""
     trial_share: float = bounded(0.0, 0, 1)
@@ -78,17 +74,11 @@ class GeneratorTraining(EpisodeTraining):
     """Words are deleted at a rate drawn between zero and this."""
     state_only_share: float = bounded(STATE_ONLY_SHARE, 0, 1)
     """Share of examples with every word deleted, which teach p(instruction | state)."""
-    min_word_count: int = bounded(5, 1)
-    """Leave out instructions with a word rarer than this, which balancing would make look common."""
 
 
 @dataclass(kw_only=True)
 class InContextTraining(ActionTraining):
     model: InContextSettings = field(default_factory=InContextSettings)
-    spoil_share: float = bounded(0.7, 0, 1)
-    """Share of episodes whose draft is made wrong."""
-    hide_share: float = bounded(0.3, 0, 1)
-    """Share of episodes without their draft, in which the model can only compose."""
     thin_share: float = bounded(0.25, 0, 1)
     """Share of episodes that lose about half of their supports."""
     copy_share: float = bounded(1 / 3, 0, 1)

@@ -72,8 +72,6 @@ def test_a_models_setting_is_called_ignored_exactly_where_it_changes_nothing(
     ("line", "reason"),
     [
         ("--bootstrap.model.no-lexicon", "the bootstrap architecture reader"),
-        ("--bootstrap.model.latents=8 --system no-reader", "the bootstrap architecture fast"),
-        ("--bootstrap.mirror-share=0 --system no-moving-frame", "a bootstrap with no moving frame"),
         ("--icl.no-permute-actions", "the in-context architecture fast"),
         ("--icl.model.no-counting --system dg-np", "the in-context architecture paper"),
         ("--supports.no-veto --system no-draft", "a run with no draft"),

@@ -146,8 +146,8 @@ def test_a_folder_keeps_its_settings_when_the_default_changes(
     options = [*BRIEF, "--data", small_gscan.folder, "--out", tmp_path / "ours"]
     assert demogen(capsys, "train", "generator", *options)[0] == 0
     started, path = plan(*options), tmp_path / "ours" / "settings.json"
-    monkeypatch.setitem(recipes.READER, "generator.min_word_count", 9)
-    assert plan(*options, "--out", tmp_path / "new").settings.generator.min_word_count == 9
+    monkeypatch.setitem(recipes.READER, "generator.warmup_steps", 9)
+    assert plan(*options, "--out", tmp_path / "new").settings.generator.warmup_steps == 9
     assert plan(*options) == started
 
     monkeypatch.undo()

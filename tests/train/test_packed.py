@@ -165,11 +165,13 @@ def test_a_step_compiles_as_one_graph(fit, monkeypatch, tmp_path, name):
     ("name", "changes", "stop"),
     [
         ("bootstrap", {"review_steps": 5}, 9),
-        ("generator", {"examples_in_memory": 16}, 3),
-        ("icl", {"examples_in_memory": 16, "short_share": 0.5}, 5),
+        ("generator", {}, 3),
+        ("icl", {"short_share": 0.5}, 5),
     ],
 )
 def test_an_interrupted_stage_ends_as_an_uninterrupted_one(fit, monkeypatch, tmp_path, name, changes, stop):
+    if name != "bootstrap":
+        monkeypatch.setattr(batches, "EXAMPLES_IN_MEMORY", 16)
     expected, expected_curve = fit(name, tmp_path / "whole", **changes)
     steps = []
 
@@ -193,9 +195,12 @@ def test_shares_of_a_batch_give_the_update_of_the_whole(fit, tmp_path, name):
     assert [point["loss"] for point in shared] == pytest.approx([point["loss"] for point in whole], rel=1e-3)
 
 
-def test_a_large_set_is_held_a_block_at_a_time_and_an_epoch_shows_all_of_it(small_gscan, processor):
+def test_a_large_set_is_held_a_block_at_a_time_and_an_epoch_shows_all_of_it(
+    small_gscan, processor, monkeypatch
+):
+    monkeypatch.setattr(batches, "EXAMPLES_IN_MEMORY", 25)
     examples = sample_episodes(small_gscan, "train", 60, 0, processor.encode)
-    settings, held, seen = BootstrapTraining(packed=True, examples_in_memory=25, batch_size=4), [], []
+    settings, held, seen = BootstrapTraining(packed=True, batch_size=4), [], []
 
     def prepare(block):
         held.append(len(block))

@@ -21,18 +21,13 @@ _SAMPLING = ("samples", "temperature", "corruption", "max_span", "deletion_rate"
 # For each choice, the settings that it reads, of those that some other choice does not.
 _BOOTSTRAP_READS = {
     "fast": {"encoder_layers", "lexicon", "moving_frame"},
-    "reader": {"moving_frame", "reader_size", "splits_patches"},
-    "perceiver": {"encoder_layers", "factored_runs", "latents"},
-    **{name: {"encoder_layers", "factored_runs"} for name in ("paper", "vilbert", "roformer", "universal")},
+    "reader": {"moving_frame", "splits_patches"},
+    **{
+        name: {"encoder_layers", "factored_runs"}
+        for name in ("paper", "vilbert", "roformer", "universal", "perceiver")
+    },
 }
-_OF_CONTEXTS = (
-    "spoil_share",
-    "hide_share",
-    "thin_share",
-    "copy_share",
-    "permute_words",
-    "model.support_states",
-)
+_OF_CONTEXTS = ("thin_share", "copy_share", "permute_words", "model.support_states")
 _ICL_READS = {
     "fast": {"model.sees_query", "model.edits", "model.counting", *_OF_CONTEXTS},
     "composer": {"model.counting", "made_up_share", "rewrites"},
@@ -108,12 +103,8 @@ def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
     yield from _in_bootstrap(settings)
     yield from _in_supports(settings.strategy, settings.supports)
     yield from _in_context(settings)
-    for stage in ("bootstrap", "generator", "icl"):
-        if not getattr(settings, stage).packed:
-            yield (
-                "examples that are not packed",
-                [f"{stage}.examples_in_memory", *["icl.short_share"] * (stage == "icl")],
-            )
+    if not settings.icl.packed:
+        yield "examples that are not packed", ["icl.short_share"]
 
 
 def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
@@ -125,8 +116,6 @@ def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
     of_fast = {"bootstrap.model." + name for name in _BOOTSTRAP_READS["fast"]}
     for name in unread:
         yield f"the bootstrap architecture {model.architecture}{hint * (name in of_fast)}", [name]
-    if "bootstrap.model.moving_frame" in unread or not model.moving_frame:
-        yield "a bootstrap with no moving frame", ["bootstrap.mirror_share"]
     if model.architecture != "reader":
         yield "a bootstrap that has no reader", ["bootstrap.nesting_steps", "bootstrap.reader_restarts"]
     if model.architecture != "reader" or settings.bootstrap.packed:
@@ -156,7 +145,7 @@ def _in_context(settings: Settings) -> Iterator[Ignored]:
     architecture = settings.icl.model.architecture
     yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
     if not can_be_packed(settings.icl, settings.supports.draft):
-        names = ["icl.packed", "icl.examples_in_memory", "icl.short_share"]
+        names = ["icl.packed", "icl.short_share"]
         yield "in-context training that is not the paper's, which is never packed", names
     if architecture == "composer":
         yield "the composer, which never sees a draft", ["supports.veto"]
@@ -166,4 +155,4 @@ def _in_context(settings: Settings) -> Iterator[Ignored]:
     ) and settings.bootstrap.model.architecture != "reader":
         yield "analogy without the reader, which samples nothing", [f"supports.{one}" for one in _SAMPLING]
     if not settings.supports.draft:
-        yield "a run with no draft", ["supports.veto", "icl.spoil_share", "icl.hide_share"]
+        yield "a run with no draft", ["supports.veto"]

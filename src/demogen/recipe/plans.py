@@ -22,7 +22,12 @@ from modeling_demogen.configuration_demogen import check_settings
 from modeling_demogen.records import located
 
 FORMAT_VERSION = 2  # in which the settings name the parts
-RETIRED: tuple[str, ...] = ()  # settings that stored plans have, and that are constants now
+# Settings that stored plans have, and that are constants now.
+RETIRED = (
+    *(f"{stage}.examples_in_memory" for stage in ("bootstrap", "generator", "icl")),
+    *("bootstrap.mirror_share", "bootstrap.model.reader_size", "bootstrap.model.latents"),
+    *("generator.min_word_count", "icl.spoil_share", "icl.hide_share"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)

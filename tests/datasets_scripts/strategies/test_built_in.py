@@ -8,6 +8,7 @@ from demogen.datasets_scripts.strategies import find_strategy, find_supports, st
 from demogen.datasets_scripts.worlds.gscan.language import parse, referent, solve
 from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.candidates import sample_instructions
+from tests.comparing import assert_holds
 from tests.helpers import random_model
 
 STATE = [
@@ -77,4 +78,4 @@ def test_demogens_supports_are_those_that_a_bundle_generates(resources, rows):
     bundle.generator, bundle.bootstrap = given.generator, given.bootstrap  # whose outputs always end
     expected = [record["supports"] for record in bundle.predict(rows)]
     assert any(expected)
-    assert find_supports(find_strategy("demogen")(resources), rows) == expected
+    assert_holds(expected, find_supports(find_strategy("demogen")(resources), rows), tolerance=0)
