@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from demogen.datasets_scripts.runtime.processes import processes, say
+from demogen.datasets_scripts.runtime.processes import main_first, processes, progress, say
+from demogen.datasets_scripts.runtime.stamps import claim
 from demogen.llm_eval import memory
 from demogen.llm_eval.examples import Example
 from demogen.llm_eval.finetune import keep_fewer_activations, plan_passes
@@ -105,13 +106,20 @@ def _build(solver: PretrainedSolver, base: LanguageModel, workshop: Workshop) ->
         base.tokenizer, first_symbol, base.is_causal, workshop.train, workshop.data.separator
     )
     solver.vocabulary = Vocabulary.learn(workshop.train)
+    solver.needs_state = all(row.get("state") for row in workshop.train)
+    stamp = {"model": base.fingerprint}  # a checkpoint is of no use on other weights of the same name
+    with main_first() as is_main:
+        if is_main:
+            claim(workshop.folder / "base", stamp)
     model = base.load(dtype, device)
     torch.manual_seed(workshop.seed)
     solver.build(model, tokens)
 
 
 def _require_writable(solver: PretrainedSolver, workshop: Workshop) -> None:
-    for number, row in enumerate(workshop.train, 1):
+    for number, row in enumerate(
+        progress("checking answers", iterable=workshop.train, unit="row", delay=2), 1
+    ):
         with located(f"{workshop.data.folder}, split train, row {number}"):
             source = solver.read(row)
             if (target := solver.tokens.write(row["actions"], source)) is None:

@@ -27,7 +27,7 @@ from .language_models import (
 from .modeling_tuned import TunedModel, Written
 from .parts import STATE_FILE, Draft, Query, Solver
 from .processing_copying import Vocabulary
-from .records import InputError, Record
+from .records import InputError, Record, list_entities
 from .tuned_tokens import Source, Tokens
 
 FORMAT = 1
@@ -35,7 +35,7 @@ TUNED_WEIGHTS = "tuned.safetensors"
 WHOLE_MODEL = "whole"  # a folder that `transformers` loads
 MOST_TOKENS = 4096  # in a query, for a model that states no limit of its own
 TOKENS_AT_ONCE = 4096
-_STORED = ("base_model", "revision", "lora", "base_licence", "steps")
+_STORED = ("base_model", "revision", "lora", "base_licence", "steps", "needs_state")
 RETRY_WIDTH = 8  # of the beam, where the greedy answer is ill formed
 
 
@@ -59,7 +59,7 @@ class PretrainedSolver(Solver):
         self.lora: Record | None = None
         self.base_licence: dict[str, str] = {}
         self.licence_files: dict[str, bytes] = {}
-        self.steps = 0
+        self.steps, self.needs_state = 0, False
         self.vocabulary: Vocabulary
         self.tokens: Tokens
         self.model: TunedModel
@@ -74,6 +74,11 @@ class PretrainedSolver(Solver):
 
     def check(self, query: Query) -> None:
         self.read(query)
+        if self.needs_state and not list_entities(query.get("state")):
+            raise InputError(
+                "the query has no state, and every training example had one; "
+                "if yours is in another column, give --state-column"
+            )
 
     def read(self, query: Record) -> Source:
         if query.get("image") is not None and query.get("state") is None:

@@ -24,6 +24,7 @@ from .state_text import state_text
 RAREST_SYMBOL = 2  # rows
 MOST_SYMBOLS = 4096
 COMMON_SHARE = 0.05  # of the rows. A word that so many of them copy is a symbol too, and no name.
+_REMEMBERED_WORDS = 1 << 16
 _CLOSING = frozenset(CLOSERS.values())
 _ANCHOR = "a"  # a word to spell others after, since tokenizers treat the start of a text apart
 
@@ -214,6 +215,8 @@ class Tokens:
     def _spell(self, piece: str) -> list[int] | None:
         """The model's own tokens for one word. None if they would not give it back."""
         if piece not in self._spellings:
+            if len(self._spellings) >= _REMEMBERED_WORDS:
+                self._spellings.clear()
             tokens = self._encode(f"{_ANCHOR} {piece}")[len(self._anchor) :]
             is_word = not is_gap(piece) and words_of(piece) == [piece] and self.end not in tokens
             self._spellings[piece] = tokens if is_word and self._decode(tokens) == f" {piece}" else None

@@ -27,7 +27,8 @@ def checkout(tmp_path, monkeypatch):
 
 # test_trainer.py runs the example of training.md.
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/data.md", "docs/hub.md", "docs/strategies.md"]
+    "page",
+    ["README.md", "docs/api.md", "docs/data.md", "docs/hub.md", "docs/pretrained.md", "docs/strategies.md"],
 )
 def test_the_python_examples_run(page, checkout, tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
@@ -54,6 +55,11 @@ def shortened(arguments, llama):
         still = [f"--{stage}.learning-rate=1e-9" for stage in CLASSES]
         trained = ["--init-from", TRAINED_BUNDLE, "--bootstrap.max-output-tokens", "64", *still]
         return [*shortened(["run", "--out", "runs/cpu"], llama), *trained]
+    if arguments[0] == "augment":  # a bundle that has learned next to nothing is sure of no pair
+        return ["augment", TRAINED_BUNDLE, *arguments[2:], "--data", "data/gscan", "--count", "2"]
+    if "--pretrained" in arguments:
+        few_rows = ROOT / "tests" / "fixtures" / "release-0.1" / "llm" / "data"
+        return [*arguments, "--preset", "tiny", "--pretrained", llama, "--data", few_rows]
     if arguments[0] == "run":
         out = [] if "--out" in arguments else ["--out", mkdtemp(dir=".")]
         return [*arguments, *BRIEF, "--data-fraction", "0.001", *out]

@@ -20,7 +20,7 @@ FEWEST_TRIES = 1024
 def new_pairs(
     bundle: Any, data: StoredDataset, count: int, min_confidence: float, seed: int
 ) -> Iterator[Record]:
-    """Up to `count` distinct pairs, each with the solver's `confidence`. None is in `train` or `dev`.
+    """Up to `count` distinct pairs, each with a `confidence`. None is in `train` or `dev`.
 
     The proposers' own samples take turns with the supports of random training queries.
     """

@@ -135,6 +135,15 @@ def test_a_grids_state_is_written_once_under_its_own_names(demogen):
     assert min(support["confidence"] for support in found["supports"]) >= 0.5
 
 
+def test_a_new_pair_on_a_grid_has_its_state(demogen, small_gscan, tmp_path):
+    demogen(
+        "augment", TRAINED_BUNDLE, "--data", small_gscan.folder, "--count", 3, "--out", tmp_path / "new.jsonl"
+    )
+    pairs = [json.loads(line) for line in (tmp_path / "new.jsonl").read_text().splitlines()]
+    drafts = [found["draft"] for found in DemoGenModel.from_pretrained(TRAINED_BUNDLE).predict(pairs)]
+    assert len(pairs) == 3 and drafts == [one["actions"] for one in pairs]
+
+
 def test_new_pairs_are_sure_and_new_and_need_no_test_split(bundle, demogen, tmp_path):
     (tmp_path / "rows").mkdir()
     for split, rows in (("train", TRAIN), ("dev", [pair("in dev")]), ("test", [pair("secret")])):

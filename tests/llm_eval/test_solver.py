@@ -23,7 +23,7 @@ from modeling_demogen.tuned_tokens import Tokens
 from tests.helpers import python
 from tests.hub.stand_in import Repo
 from tests.llm_eval.test_training import stop_at
-from tests.llm_eval.tiny import make_t5_tokenizer, make_tokenizer, save_t5
+from tests.llm_eval.tiny import make_t5_tokenizer, make_tokenizer, save_llama, save_t5
 
 PAIRS = [
     (f"{verb} a {colour} {shape}", f'{{"do_{verb}": ["{colour}", {{"is<": "{shape}"}}]}}')
@@ -237,3 +237,10 @@ def test_a_run_is_pushed_and_answers_alike_without_the_package(hub, demogen, t5,
     assert answer == DemoGenModel.from_pretrained("run/model").predict({"instruction": asked})
     assert any("'zorp'" in warning for warning in answer["warnings"])
     assert messages == json.loads(demogen("prompt", "run", "--instruction", asked))["messages"]
+
+
+def test_a_checkpoint_is_not_resumed_on_other_weights(llama, data, tmp_path):
+    model = shutil.copytree(llama, tmp_path / "model")
+    fitted(data, model, tmp_path / "work", steps=1)
+    with pytest.raises(InputError, match="was started with model"):
+        fitted(data, save_llama(model, seed=1), tmp_path / "work", steps=1)

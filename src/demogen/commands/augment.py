@@ -35,7 +35,7 @@ def augment(
         count: Write up to this many.
         out: The file to write.
         data: The data set that it was trained on. The default is the run's. No test split is read.
-        min_confidence: Leave out a pair whose answer the solver gives less probability than this.
+        min_confidence: Leave out a pair whose `confidence` is less than this.
         seed: Seed of every random choice.
         overwrite: Replace the file if it exists.
     """

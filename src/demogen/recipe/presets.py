@@ -76,6 +76,7 @@ def tiny() -> Settings:
         supports=SupportSettings(count=4, samples=16),
         retrieval=RetrievalSettings(sentence_model="sentence-transformers/all-MiniLM-L6-v2"),
         icl=InContextTraining(model=InContextSettings(**small), steps=60, examples=512, **short),
+        tuning=Tuning(steps=4),
     )
 
 
