@@ -21,7 +21,8 @@ ROOT = 0  # the number of the slot that a whole instruction fills
 
 # How the probability that a slot keeps for fillers it has not seen is shared out.
 _ONE_STEP, _TWO_STEPS, _ANY_RULE = 0.95, 0.049, 0.001
-_REFUTED = 2
+_LEAST_UNSEEN = 0.05  # that probability, however many rows have filled the slot
+_REFUTED = 4  # a refuted fill's probability falls as this power of the rows that refute it
 
 Symbol = str | int  # a word or a piece of an answer; or a slot, numbered from 0 in the phrase's order
 Fill = tuple[int, int]  # a slot, and the rule in it
@@ -87,7 +88,8 @@ def smoothed(counts: np.ndarray) -> np.ndarray:
     overall = counts.sum(0) + 0.5
     unseen = _ONE_STEP * one_step + _TWO_STEPS * neighbours @ one_step + _ANY_RULE * overall / overall.sum()
     kinds = np.maximum((counts > 0).sum(1, keepdims=True), 1)
-    return (counts + kinds * unseen) / (seen + kinds)
+    kept = np.maximum(kinds / (seen + kinds), _LEAST_UNSEEN)
+    return ((1 - kept) * direct + kept * unseen).astype(np.float32)
 
 
 @dataclass

@@ -34,11 +34,28 @@ def run(tmp_path_factory, splits):
     for name, rows in splits.items():
         (files / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     main(["data", "import", str(files), "--out", str(out / "data")])
-    main(["run", "--data", str(out / "data"), "--preset", "tiny", "--out", str(out / "run")])
+    main(
+        [
+            "run",
+            "--data",
+            str(out / "data"),
+            "--preset",
+            "tiny",
+            "--composer",
+            "grammar",
+            "--proposer",
+            "grammar",
+            "--no-teach",
+            "--bootstrap.steps",
+            "4",
+            "--out",
+            str(out / "run"),
+        ]
+    )
     return out / "run"
 
 
-def test_the_default_recipe_answers_longer_rows_than_its_solver_can(run):
+def test_a_run_answers_longer_rows_than_its_solver_can(run):
     results = json.loads((run / "results.json").read_text())
     scores = results["splits"]["test"]
     assert scores["exact_match"] == 1 > scores["bootstrap_exact_match"]

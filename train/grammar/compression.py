@@ -21,8 +21,9 @@ ROUND_SHARE = 0.3
 class Compressor:
     def __init__(self, corpus: Corpus, rules: RuleSet, dice: random.Random) -> None:
         self.corpus, self.rules, self.dice = corpus, rules, dice
-        self._frame = corpus.frame()
-        rules.add(self._frame)
+        self._frames = corpus.frames()
+        for frame in self._frames:
+            rules.add(frame)
         self._replacements: dict[Pair, list[Pair]] = {}
         self._tokens: dict[Pair, tuple[set[str], set[str]]] = {}
 
@@ -52,7 +53,7 @@ class Compressor:
         for rule in self.rules:
             if rule not in self._replacements:
                 is_word = len(rule[0]) == 1
-                found = [] if is_word or rule == self._frame else self.rules.replacements(rule)
+                found = [] if is_word or rule in self._frames else self.rules.replacements(rule)
                 if found is None:
                     self.rules.remove(rule)
                     continue

@@ -21,7 +21,7 @@ _FIRST_TOKEN = 0x80
 
 TOKEN_COST, SLOT_COST = 8, 1
 FORWARD_COST, BACKWARD_COST = 12, 2  # of each nat by which one side of a rule fails to predict the other
-ALWAYS = 0.9
+ALWAYS, CLOSING = 0.9, 0.03  # shares of rows
 LONGEST_SEED, LONGEST_FRAME = 4, 16
 
 Pair = tuple[str, str]
@@ -73,16 +73,25 @@ class Corpus:
             )
         return self._costs[rule]
 
-    def frame(self) -> Pair:
-        """The rule that makes any phrase a whole instruction. It adds what all answers have around them."""
+    def frames(self) -> list[Pair]:
+        """The rules that make any phrase a whole instruction, with or without a mark that closes many."""
+        last = Counter(phrase[-2] for phrase, _ in self.pairs if len(phrase) > 2)
+        closing = [
+            mark for mark in last if mark in self.marks.all and last[mark] >= CLOSING * len(self.pairs)
+        ]
+        answer = self._around()
+        return [(SLOTS[0] + mark + STOP, answer) for mark in ("", *closing)]
+
+    def _around(self) -> str:
+        """One slot, inside whatever all answers have around them and none has within."""
         answers = [answer for _, answer in self.pairs]
         start, end = _shared_start(answers), _shared_start([answer[::-1] for answer in answers])[::-1]
         for before, after in product(range(len(start), 0, -1), range(len(end) + 1)):
             parts = [answer[before : len(answer) - after] for answer in answers]
             own = set(start[:before]) - self.marks.all
             if own and all(part and own.isdisjoint(part) and self.marks.is_part(part) for part in parts):
-                return SLOTS[0] + STOP, start[:before] + SLOTS[0] + end[len(end) - after :]
-        return SLOTS[0] + STOP, SLOTS[0]
+                return start[:before] + SLOTS[0] + end[len(end) - after :]
+        return SLOTS[0]
 
     def copies(self) -> list[Pair]:
         """Rules for the words and runs of words that their answers mostly repeat."""
@@ -95,9 +104,8 @@ class Corpus:
                     end += 1
                 runs |= dict.fromkeys([*phrase[start:end], phrase[start:end]])
                 start = max(end, start + 1)
-        return [
-            (run, run) for run in runs if run and self.marks.is_part(run) and self._share(run, run) >= 0.5
-        ]
+        parts = (run for run in runs if not self.marks.all.issuperset(run) and self.marks.is_part(run))
+        return [(run, run) for run in parts if self._share(run, run) >= 0.5]
 
     def translations(self) -> list[Pair]:
         """Rules for the fewest words that practically always bring each piece of an answer."""
@@ -106,7 +114,7 @@ class Corpus:
         for word, answer in example.items():
             if 2 <= self._phrases.rows_with(word).bit_count() < ALWAYS * len(self.pairs):
                 brought = [run for run in self._runs(answer) if self._share(word, run) >= ALWAYS]
-                if brought and word not in brought:
+                if brought and word not in brought and word not in self.marks.all:
                     rarest = min(
                         brought, key=lambda run: (self._answers.rows_with(run).bit_count(), -len(run))
                     )
@@ -114,7 +122,7 @@ class Corpus:
         found = []
         for run, words in bringers.items():
             answered = self._answers.rows_with(run)
-            left = answered & ~self._phrases.rows_with(run)
+            left = answered if run in self.marks.all else answered & ~self._phrases.rows_with(run)
             for word in sorted(words, key=lambda word: -self._phrases.rows_with(word).bit_count()):
                 asked = self._phrases.rows_with(word)
                 elsewhere = (answered & ~asked).bit_count() / (len(self.pairs) - asked.bit_count())
@@ -129,7 +137,11 @@ class Corpus:
             for size in range(1, LONGEST_SEED + 1)
             for start in range(len(answer))
         )
-        return [run for run in dict.fromkeys(runs) if self.marks.all.isdisjoint(run)]
+        return [
+            run
+            for run in dict.fromkeys(runs)
+            if self.marks.all.isdisjoint(run) or (len(run) == 1 and self.marks.is_part(run))
+        ]
 
     def _share(self, phrase: str, answer: str) -> float:
         asked = self._phrases.rows_with(phrase)
@@ -176,13 +188,18 @@ class Marks:
         self._depths |= {codes[CLOSERS[m]]: -1 for m in form.brackets if CLOSERS[m] in codes}
         self._quote = codes.get('"', "") if form.quotes else ""
         closers = {code for code, depth in self._depths.items() if depth < 0} | {self._quote}
-        bigrams = {bigram for answer in answers for bigram in pairwise(answer)}
-        opening = {answer[0] for answer in answers} | {
-            b for a, b in bigrams if a in self.all and a not in closers
+        # Each mark's balance: how much oftener than not a part starts, or ends, where it stands.
+        bigrams = Counter(bigram for answer in answers for bigram in pairwise(answer))
+        starting, ending = Counter[str](), Counter[str]()
+        for (before, mark), count in bigrams.items():
+            starting[mark] += count if before in self.all and before not in closers else -count
+        self._cannot_start = {mark for mark in self.all if starting[mark] <= 0} - {one[0] for one in answers}
+        self._cannot_start -= {self._quote}
+        for (mark, after), count in bigrams.items():
+            ending[mark] += count if after in self._cannot_start else -count
+        self._cannot_end = {mark for mark in self.all - closers if ending[mark] <= 0} - {
+            one[-1] for one in answers
         }
-        self._cannot_start = self.all - opening
-        closing = {answer[-1] for answer in answers} | {a for a, b in bigrams if b in self._cannot_start}
-        self._cannot_end = self.all - closing - closers
         outside = Counter(code for answer in answers for code in set(self._outside_brackets(answer) or ""))
         self._inner = {code for code in self._cannot_start if outside[code] <= 0.01 * len(answers)}
         self._known: dict[str, bool] = {}

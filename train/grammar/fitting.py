@@ -28,21 +28,24 @@ LONGEST_PHRASE, LONGEST_ANSWER = 48, 256  # of a row that is induced from, in wo
 SHORT_ROWS, RANDOM_ROWS, MOST_ROWS = 300, 700, 6000
 SHORT_EXAMPLES = 3  # of each word. With random ones it has `RARE` in all.
 DEV_ROWS = 128
+MOST_GRAMMARS = 8
 MOST_INDUCED = 12_000  # rows, summed over the grammars after the second
 
-SOLVED_ERRORS, FEW_ERRORS = 0.01, 0.1
-LENGTH_SLACK = 24
+SOLVED_ERRORS, FEW_ERRORS = 0.01, 0.03
+LENGTH_SLACK = 8
 MOST_CONFLICTS = 0.25
 PROBE_ROWS, LEAST_REUSE = 250, 0.55
 LEAST_ACCURACY, ENOUGH_HELD = 0.15, 30
 FILLER_SHARES = (0.7, 0.45)
 
+_WITHOUT_FILLERS = [Variant(bare, filler_share=share) for share in FILLER_SHARES for bare in (False, True)]
 VARIANTS = (
     Variant(bare=True),
+    Variant(bare=True, translations=False),
     Variant(bare=False),
-    *(Variant(bare, filler_share=share) for share in FILLER_SHARES for bare in (False, True)),
-    *(Variant(bare, translations=False) for bare in (False, True)),
-    *(Variant(bare, filler_share=share) for share in FILLER_SHARES for bare in (False, True)),
+    *_WITHOUT_FILLERS,
+    Variant(bare=False, translations=False),
+    *_WITHOUT_FILLERS,
 )
 
 
@@ -127,7 +130,7 @@ def _committee(
             read = _without(rows, ignored)
             induced = induce(read, form, variant, dice)
         except OutOfStepsError:
-            if not found and not variant.bare:
+            if not found and variant == VARIANTS[1]:
                 raise _StepAsideError("the rows do not compress") from None
             continue
         grammar = settled(induced, read, ignored)
@@ -141,11 +144,11 @@ def _committee(
             raise _StepAsideError(f"it answers under {LEAST_ACCURACY:.0%} of the held-out rows")
     found.sort(key=lambda one: (one.errors, bool(one.grammar.ignored), one.length))
     first = found[0]
-    good = [one for one in found if one.errors <= 1.5 * first.errors + SOLVED_ERRORS * len(checks) / 2]
+    good = [one for one in found if one.errors <= 2 * first.errors + SOLVED_ERRORS * len(checks) / 2]
     if first.errors <= FEW_ERRORS * len(checks):
         # Where all are right on the held-out rows, the shortest are the likeliest to be right beyond them.
         good = [one for one in good if one.length <= first.length + LENGTH_SLACK]
-    kept = [one.grammar for one in good]
+    kept = [one.grammar for one in good[:MOST_GRAMMARS]]
     if all(grammar.ignored for grammar in kept):
         kept.append(next(one.grammar for one in found if not one.grammar.ignored))
     return Committee(kept, _skip_costs(kept)), first.reuse
@@ -164,11 +167,10 @@ def _check_reuse(rows: Sequence[Tokens], form: Form, dice: random.Random) -> Non
     short = _inducible(rows)
     if 2 * len(short) <= len(rows):
         raise _StepAsideError(f"most rows have over {LONGEST_PHRASE} words or {LONGEST_ANSWER} pieces")
-    reuse = 0.0
     with suppress(OutOfStepsError):
-        reuse = induce(short, form, Variant(bare=False), dice).reuse
-    if reuse < LEAST_REUSE:
-        raise _StepAsideError("the rows do not compress")
+        if induce(short, form, VARIANTS[0], dice).reuse >= LEAST_REUSE:
+            return
+    raise _StepAsideError("the rows do not compress")
 
 
 def _chosen(rows: Sequence[Record], seed: int) -> list[Record]:
