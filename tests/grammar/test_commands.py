@@ -45,7 +45,6 @@ def run(tmp_path_factory, splits):
             "grammar",
             "--proposer",
             "grammar",
-            "--no-teach",
             "--bootstrap.steps",
             "4",
             "--out",
