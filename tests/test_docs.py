@@ -1,17 +1,21 @@
 import re
 import runpy
 import shlex
+from pathlib import Path
 from tempfile import mkdtemp
+from unittest.mock import patch
 
 import pytest
 
 from demogen.datasets_scripts.strategies import registry, strategy_names
+from modeling_demogen.answering import GAVE_UP, NOT_VALID
 from tests.helpers import BRIEF, CLASSES, TRAINED_BUNDLE, demogen
 from tests.hub.conftest import hub  # noqa: F401 (a fixture)
 from tests.llm_eval.tiny import save_llama
 from tests.reference import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+ROWS_KEPT = 120
 
 
 def blocks(page, languages):
@@ -74,24 +78,39 @@ def shortened(arguments, llama):
     return [*arguments, *briefly.get(tuple(arguments[:2]), [])]
 
 
-def test_the_shell_examples_run(checkout, hub, capsys, monkeypatch, tmp_path):  # noqa: F811
+def make_data(script, folder, *options):
+    """Run an example's script, and keep the first rows of each file."""
+    with patch("sys.argv", [script, folder, *options]):
+        runpy.run_path(script, run_name="__main__")
+    for path in Path(folder).iterdir():
+        path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:ROWS_KEPT]))
+
+
+def run_briefly(arguments, llama, capsys):
+    owned = [word.replace("USER/", "someone/") for word in arguments]
+    status, printed, messages = demogen(capsys, *shortened(owned, llama))
+    if status == 1 and printed and arguments[0] == "predict" and arguments[1].startswith("runs/"):
+        # A model of a few updates reads its query, but may not end its answer.
+        assert GAVE_UP in messages or NOT_VALID in messages, messages
+    else:
+        assert status == 0, f"{shlex.join(arguments)}: {messages}"
+
+
+def test_the_shell_examples_run(checkout, hub, capsys, tmp_path):  # noqa: F811
     """In one folder, as a reader would, with a stand-in Hub and a tiny language model.
 
     Of the commands that start other programs, only the files that they name are checked here.
     test_processes.py has real launches.
     """
-    first = [ROOT / "docs" / name for name in ("data.md", "training.md")]
+    first = [ROOT / "docs" / name for name in ("data.md", "training.md", "own-data.md")]
     llama, ran = save_llama(tmp_path / "llama"), 0
     for page in [*first, *(page for page in PAGES if page not in first)]:
         for program, *arguments in commands_of(page):
             if program == "demogen":
-                owned = [word.replace("USER/", "someone/") for word in arguments]
-                status, _, messages = demogen(capsys, *shortened(owned, llama))
-                assert status == 0, f"{page.name}: {shlex.join(arguments)}: {messages}"
+                run_briefly(arguments, llama, capsys)
                 ran += 1
             elif program == "python" and arguments[0].startswith("examples/"):
-                monkeypatch.setattr("sys.argv", arguments)
-                runpy.run_path(arguments[0], run_name="__main__")
+                make_data(*arguments)
             else:
                 named = [word for word in arguments if word.endswith((".py", ".yaml", ".sh"))]
                 assert all((ROOT / word).is_file() for word in named), arguments

@@ -85,7 +85,7 @@ def test_supports_that_scoring_skipped_come_from_the_bundle_that_was_scored(run,
     bundle.icl.config.max_output_tokens += 1
     bundle.save_pretrained(tmp_path / "model")
     with pytest.raises(InputError, match="not the one that made its results"):
-        saved.queries("test_h")
+        find_runs(tmp_path)[0].queries("test_h")
 
 
 def test_what_evaluate_kept_opens_as_a_run(run, tmp_path):

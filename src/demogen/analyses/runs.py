@@ -5,6 +5,7 @@ import re
 import sys
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ class SkippedSupportsError(InputError):
     """Scoring skipped the supports of familiar queries, and they cannot be found now."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SavedRun:
     path: Path  # the run's folder, or the bare results file
     results: dict[str, Any]
@@ -77,7 +78,7 @@ class SavedRun:
         skipped = [one for one in found if one.get("familiar") and (has_several or not one["supports"])]
         if not skipped or self.results.get("lists_supports"):
             return found
-        bundle = self.load_bundle() if (self.path / "model").is_dir() else None
+        bundle = _last_bundle(self) if (self.path / "model").is_dir() else None
         if bundle is None or (
             bundle.processor and bundle.processor.reads_pictures
         ):  # a prediction keeps no picture
@@ -119,6 +120,9 @@ class SavedRun:
         if self.results.get("strict"):
             return [query | {"correct": False} if query.get("warnings") else query for query in found]
         return found
+
+
+_last_bundle = lru_cache(maxsize=1)(SavedRun.load_bundle)  # each split asks for it in turn
 
 
 def _prediction(line: bytes, place: str) -> Record:
