@@ -35,13 +35,14 @@ SCAN = {
     "length": "length",
     "mcd1": "mcd1",
 }
+STRUCTURAL = {  # of the cases of COGS
+    "obj_pp_to_subj_pp": "object PP to subject PP",
+    "cp_recursion": "CP recursion",
+    "pp_recursion": "PP recursion",
+}
 OWN_TASKS = ["workshop", "lists", "drums"]
 SMALL_TASK = ["--bootstrap.steps", 700, "--generator.steps", 200, "--icl.steps", 400, "--icl.examples", 400]
-VOTED = {
-    "gscan-h": ("cpu", "test_h"),
-    **{name: (f"scan/{name}/seed-{SEED}", "test") for name in list(SCAN)[:4]},
-    "cogs": (f"cogs/seed-{SEED}", "gen"),
-}
+VOTED = {"gscan-h": ("cpu", "test_h")}
 BENCHMARKS = ["nl-gscan", "gsrr", "reascan", "nl-gscan-images"]
 STRATEGIES = ["demogen", "demogen-unfiltered", "heuristic", "random", "other-states", "covr", "gandr"]
 ABLATIONS = ["no-draft", "no-counting", "no-reader", "no-lexicon", "no-moving-frame"]
@@ -53,6 +54,7 @@ COMPARED = {
 }
 CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
 OTHER_SCRIPTS = [
+    "grammar_alone.py",
     *("llm.py demogen", "llm.py none", "batches.py", "speed.py", "training_rate.py"),
     *("teaching.py split-g invented held-out known-meanings primitive", "tables.py"),
 ]

@@ -8,12 +8,12 @@ A table stands between `<!-- table: NAME -->` and `<!-- end -->`. One without re
 import argparse
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from statistics import fmean
 from typing import Any
 
-from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, COMPARED_SPLITS, SCAN, STRATEGIES
+from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, COMPARED_SPLITS, SCAN, STRATEGIES, STRUCTURAL
 from measure import ROOT, read
 
 from demogen.analyses.support_quality import CRITERIA
@@ -37,7 +37,6 @@ CLAIMS = {
     "ft": ("Transformer fine-tuned on the supports", "ft"),
 }
 LANGUAGE_MODELS = {"demogen": "LoRA with supports", "none": "LoRA without supports"}
-STRUCTURAL = ["cp_recursion", "obj_pp_to_subj_pp", "pp_recursion"]  # of the cases of COGS
 FEW_AND_MANY = ("examples_1", "examples_5")  # of the trials of teaching
 TABLES: dict[str, Callable[[], list[Row]]] = {}
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -124,10 +123,11 @@ def of(pattern: str, split: str) -> list[Results]:
     return [run["splits"][split] for run in several(pattern)]
 
 
-def cogs_cases(structural: bool) -> list[Results]:
+def cogs_cases(is_wanted: Callable[[str], bool]) -> list[Results]:
+    """Each seed's scores on some cases of `gen`, pooled."""
     pooled = []
     for split in of("cogs/by-case-*", "gen"):
-        parts = [part for case, part in split["by"]["case"].items() if (case in STRUCTURAL) == structural]
+        parts = [part for case, part in split["by"]["case"].items() if is_wanted(case)]
         counts = [part["examples"] for part in parts]
         names = ("exact_match", "bootstrap_exact_match")
         pooled.append({name: fmean([part[name] for part in parts], counts) for name in names})
@@ -141,8 +141,6 @@ SCORED_HEAD = ["Exact match", "Mean", "Each seed", "Bootstrap alone", "Examples"
 @table
 def composition() -> list[Row]:
     paraphrased = of("benchmarks/nl-gscan/*", "test_h")
-    scan = {name: name.replace("-", " ") for name in SCAN} | {"mcd1": "MCD1"}
-    scan["renamed"] = "add jump, all names changed"
     own = [
         ("workshop", "bare_verb"),
         ("lists", "distant_pair"),
@@ -158,10 +156,6 @@ def composition() -> list[Row]:
             if found
         ),
         scored("NL-gSCAN H, unseen templates", [split["unseen_template"] for split in paraphrased]),
-        *(scored(f"SCAN {label}", of(f"scan/{name}/*", "test")) for name, label in scan.items()),
-        scored("COGS test", of("cogs/seed-*", "test")),
-        scored("COGS gen, 18 lexical cases", cogs_cases(structural=False)),
-        scored("COGS gen, 3 structural cases", cogs_cases(structural=True)),
         scored("kitchen, fry ... gently", of("kitchen/*", "test_fry_gently")),
         *(
             scored(f"{task}, {split.replace('_', ' ')}", of(f"own-tasks/{task}/*", f"test_{split}"))
@@ -170,10 +164,38 @@ def composition() -> list[Row]:
     ]
 
 
+def structure_rows() -> Iterator[tuple[str, str, list[Results], list[Results]]]:
+    """Each row's label, its name in grammar_alone.py, its whole runs, and their scores."""
+    labels = {name: name.replace("-", " ") for name in SCAN} | {"mcd1": "MCD1"}
+    for name, label in (labels | {"renamed": "add jump, all names changed"}).items():
+        yield f"SCAN {label}", f"scan-{name}/test", several(f"scan/{name}/*"), of(f"scan/{name}/*", "test")
+    runs = several("cogs/seed-*")
+    yield "COGS, 18 lexical cases", "cogs/lexical", runs, cogs_cases(lambda case: case not in STRUCTURAL)
+    for name, label in STRUCTURAL.items():
+        yield f"COGS {label}", f"cogs/{name}", runs, cogs_cases(name.__eq__)
+    for name in ("tmcd-anon", "length-anon"):
+        pattern = f"real-language/default/{name}/seed-*"
+        yield f"GeoQuery `{name}`", f"geoquery-{name}/test", several(pattern), of(pattern, "test")
+
+
+@table
+def structure() -> list[Row]:
+    head = ["Whole run", "Each seed", "Solver alone", "Examples", "CPU seconds", "Grammar alone", "Each seed"]
+    rows: list[Row] = [["Exact match", *head]]
+    for label, name, runs, parts in structure_rows():
+        data, _, split = name.partition("/")
+        alone = [found["splits"][split]["exact_match"] for found in several(f"grammar-alone/{data}/*")]
+        costs = [run["cost"]["cpu_seconds"] for run in runs if "cost" in run]
+        grammar = [fmean(alone), ", ".join(f"{value:.3f}" for value in alone)] if alone else ["not run", ""]
+        rows.append([*scored(label, parts), round(fmean(costs)) if costs else "", *grammar])
+    return rows
+
+
 @table
 def highlights() -> list[Row]:
-    shown = ("Exact match", "SCAN add jump", "SCAN around right", "SCAN length", "COGS gen, 18 lexical cases")
-    return [[label, ours, alone] for label, ours, _, alone, _ in composition() if label in shown]
+    shown = ("SCAN add jump", "SCAN length", "SCAN MCD1", "COGS, 18 lexical cases", "COGS PP recursion")
+    rows = [[label, ours, alone] for label, ours, _, alone, *_ in structure() if label in shown]
+    return [["Exact match", "Mean", "Solver alone"], *rows]
 
 
 @table
@@ -205,9 +227,7 @@ def doubts() -> list[Row]:
 @table
 def confidence() -> list[Row]:
     rows: list[Row] = [["Split", "Exact match", "Familiar", "Warned", "AUROC of `confidence`"]]
-    hard = {"SCAN length": ("scan/length/*", "test"), "SCAN MCD1": ("scan/mcd1/*", "test")}
-    hard |= {f"ReaSCAN {name.upper()}": ("benchmarks/reascan/*", f"test_{name}") for name in ("c1", "c2")}
-    hard["COGS gen"] = ("cogs/seed-*", "gen")
+    hard = {f"ReaSCAN {name.upper()}": ("benchmarks/reascan/*", f"test_{name}") for name in ("c1", "c2")}
     hard |= {f"NL-gSCAN {name.upper()}": ("benchmarks/nl-gscan/*", f"test_{name}") for name in "ah"}
     for label, where in hard.items():
         for split in of(*where)[:1]:

@@ -153,7 +153,7 @@ def test_the_report_shows_the_strategies_together_beside_figure_10(
     assert page.count("<section>") == 1 and "Figure 10" in page and "4 unparsed" in page
     papers = re.findall(r"the paper's (LLaMA-3, \w+)</th>.*?<td>([\d.]+)</td>", page, re.DOTALL)
     assert papers == [("LLaMA-3, Baseline", "0.00"), ("LLaMA-3, DemoGen", "0.60")]
-    assert "<td>unparsed</td>" in page and "bootstrap alone" not in page
+    assert "<td>unparsed</td>" in page and "solver alone" not in page
 
 
 def test_figure_10_tells_paraphrases_from_their_world():

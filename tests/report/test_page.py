@@ -34,7 +34,7 @@ def test_seeds_are_averaged_beside_the_bootstrap_and_the_paper(tmp_path, page):
     write_run(tmp_path / "seed-1", {"test_h": [prediction(), prediction()]}, seed=1)
     write_run(tmp_path / "unfair", system="heuristic", oracle=True, leaks=["gold filter"])
     written = page(tmp_path)
-    expected = "demogen 2 0.750 ± 0.354 bootstrap alone 0.000 ± 0.000 the paper's DemoGen 0.80"
+    expected = "demogen 2 0.750 ± 0.354 solver alone 0.000 ± 0.000 the paper's DemoGen 0.80"
     assert f"{expected} heuristic oracle leak: gold filter 1 1.000" in words(written)
     assert "heuristic [oracle] [leak]" in words(written)
     assert "demogen runs, draft" in words(written)

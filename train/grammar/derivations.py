@@ -26,11 +26,12 @@ class OutOfStepsError(Exception):
 class Budget:
     """Work is counted in steps and not in seconds, so that a slow machine induces the same grammar."""
 
-    left: int
+    most: int
+    spent: int = 0
 
     def spend(self, steps: int) -> None:
-        self.left -= steps
-        if self.left < 0:
+        self.spent += steps
+        if self.spent > self.most:
             raise OutOfStepsError
 
 

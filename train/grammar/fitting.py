@@ -29,7 +29,7 @@ SHORT_ROWS, RANDOM_ROWS, MOST_ROWS = 300, 700, 6000
 SHORT_EXAMPLES = 3  # of each word. With random ones it has `RARE` in all.
 DEV_ROWS = 128
 MOST_GRAMMARS = 8
-MOST_INDUCED = 12_000  # rows, summed over the grammars after the second
+ENOUGH_STEPS = 5_000_000  # no further grammar is begun after so many
 
 SOLVED_ERRORS, FEW_ERRORS = 0.01, 0.03
 LENGTH_SLACK = 8
@@ -72,7 +72,7 @@ def fit(part: GrammarPart, workshop: "Workshop") -> None:
         pieces, form = Pieces.learn(chosen, separator), _form(chosen, separator)
         capitals = _capitals(chosen, pieces)
         rows, checks = _inducible(_tokens(chosen, pieces, capitals)), _tokens(held, pieces, capitals)
-        committee, reuse = _committee(rows, checks, form, dice)
+        committee, reuse = _committee(_candidates(rows, checks, form, dice), len(checks))
         committee, accuracy = trusted(replace(committee, capitals=capitals), rows, checks, reuse)
     except _StepAsideError as error:
         part.aside = str(error)
@@ -111,47 +111,48 @@ def finish(part: GrammarPart, workshop: "Workshop") -> None:
     _note_rows(part, rows)
 
 
-def _committee(
-    rows: list[Tokens], checks: list[Tokens], form: Form, dice: random.Random
-) -> tuple[Committee, float]:
+def _candidates(rows: list[Tokens], checks: list[Tokens], form: Form, dice: random.Random) -> list[_Candidate]:
+    """One for each variant in turn, until two are tried and the held-out rows are solved, or the steps run out."""
     found: list[_Candidate] = []
+    steps, best, can_tell = 0, len(checks), len(checks) >= ENOUGH_HELD
     for variant in progress("grammar", iterable=VARIANTS, unit="grammar"):
-        best = min((one.errors for one in found), default=0)
-        is_solved = best <= SOLVED_ERRORS * len(checks) and len(checks) >= ENOUGH_HELD
-        if len(found) >= 2 and (is_solved or (len(found) - 1) * len(rows) > MOST_INDUCED):
-            break
         ignored: frozenset[str] = frozenset()
         if variant.filler_share:
             idle = _idle_shares([one.grammar for one in found])
             ignored = frozenset(word for word in idle if word != END and idle[word] > variant.filler_share)
             if not ignored or best <= FEW_ERRORS * len(checks):
                 continue
+        read = _without(rows, ignored)
         try:
-            read = _without(rows, ignored)
             induced = induce(read, form, variant, dice)
         except OutOfStepsError:
-            if not found and variant == VARIANTS[1]:
+            if not found:
                 raise _StepAsideError("the rows do not compress") from None
-            continue
-        grammar = settled(induced, read, ignored)
-        errors = _errors(grammar, _skip_costs([*(one.grammar for one in found), grammar]), checks)
-        found.append(_Candidate(errors, induced.length, induced.reuse, grammar))
-        if (
-            len(found) == 2
-            and len(checks) >= ENOUGH_HELD
-            and min(best, errors) > (1 - LEAST_ACCURACY) * len(checks)
-        ):
-            raise _StepAsideError(f"it answers under {LEAST_ACCURACY:.0%} of the held-out rows")
-    found.sort(key=lambda one: (one.errors, bool(one.grammar.ignored), one.length))
-    first = found[0]
-    good = [one for one in found if one.errors <= 2 * first.errors + SOLVED_ERRORS * len(checks) / 2]
-    if first.errors <= FEW_ERRORS * len(checks):
+            steps += ENOUGH_STEPS // 2
+        else:
+            grammar = settled(induced, read, ignored)
+            errors = _errors(grammar, _skip_costs([*(one.grammar for one in found), grammar]), checks)
+            found.append(_Candidate(errors, induced.length, induced.reuse, grammar))
+            steps, best = steps + induced.budget.spent, min(best, errors)
+        if len(found) >= 2 or steps > ENOUGH_STEPS:
+            if can_tell and best > (1 - LEAST_ACCURACY) * len(checks):
+                raise _StepAsideError(f"it answers under {LEAST_ACCURACY:.0%} of the held-out rows")
+            if steps > ENOUGH_STEPS or (can_tell and best <= SOLVED_ERRORS * len(checks)):
+                break
+    return found
+
+
+def _committee(found: list[_Candidate], checks: int) -> tuple[Committee, float]:
+    """The grammars that do about as well as the best, and the best one's `reuse`."""
+    found = sorted(found, key=lambda one: (one.errors, bool(one.grammar.ignored), one.length))
+    good = [one for one in found if one.errors <= 2 * found[0].errors + SOLVED_ERRORS * checks / 2]
+    if found[0].errors <= FEW_ERRORS * checks:
         # Where all are right on the held-out rows, the shortest are the likeliest to be right beyond them.
-        good = [one for one in good if one.length <= first.length + LENGTH_SLACK]
+        good = [one for one in good if one.length <= found[0].length + LENGTH_SLACK]
     kept = [one.grammar for one in good[:MOST_GRAMMARS]]
-    if all(grammar.ignored for grammar in kept):
+    if all(grammar.ignored for grammar in kept):  # one must know every word
         kept.append(next(one.grammar for one in found if not one.grammar.ignored))
-    return Committee(kept, _skip_costs(kept)), first.reuse
+    return Committee(kept, _skip_costs(kept)), found[0].reuse
 
 
 def _check_conflicts(rows: Sequence[Record]) -> None:

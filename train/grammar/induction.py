@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from modeling_demogen.grammar_committee import Committee
 from modeling_demogen.grammar_parser import Parse, Parser
 from modeling_demogen.held_text import RARE
 
-STEPS_A_ROW, LEAST_STEPS = 3000, 300_000
+STEPS_A_ROW, LEAST_STEPS, MOST_STEPS = 3000, 300_000, 6_000_000  # a million take about three seconds
+MOST_SLOTS = 2500  # the random walk is cubic in them
 REFUTING_ROWS, RIVALS = 300, 8
 FORGETTING_ROWS = 1000
 RETRIED_ROWS = 2000
@@ -42,6 +44,7 @@ class Variant(NamedTuple):
 class Induced:
     corpus: Corpus
     derived: list[tuple[Pair, list[Step]]]
+    budget: Budget
 
     def __post_init__(self) -> None:
         self.rows_using = Counter(
@@ -88,28 +91,32 @@ def induce(
 ) -> Induced:
     """Raises `OutOfStepsError` where the rows do not compress in the work that their number allows."""
     corpus = Corpus(rows, form)
-    budget = Budget(max(STEPS_A_ROW * len(corpus.pairs), LEAST_STEPS))
+    budget = Budget(min(max(STEPS_A_ROW * len(corpus.pairs), LEAST_STEPS), MOST_STEPS))
     copies = corpus.copies()
     pairs = sorted(corpus.pairs, key=lambda pair: len(pair[0]) * dice.uniform(1, 1.5))
 
     def compressed(seeds: Iterable[Pair]) -> Induced:
         rules = RuleSet([*copies, *seeds], corpus.marks, budget)
         Compressor(corpus, rules, dice).take_in(pairs, variant.bare)
+        if sum(corpus.rule(rule).slots for rule in rules) > MOST_SLOTS:
+            raise OutOfStepsError
         derivable = {pair: forest for pair in corpus.pairs if (forest := forest_of(pair, rules))}
         forests = list(derivable.values())
         users = Counter(
             r for forest in forests for r in dict.fromkeys(r for edges in forest for r, _ in edges)
         )
         forests = needed(forests, sorted(users, key=lambda rule: (users[rule], -corpus.cost(rule))))
-        return Induced(corpus, list(zip(derivable, best_derivations(forests), strict=True)))
+        return Induced(corpus, list(zip(derivable, best_derivations(forests), strict=True)), budget)
 
     first = compressed(corpus.pairs_of(start) or (corpus.translations() if variant.translations else ()))
     # An early mistake leaves rules that few rows use. With the others in place, those rows may do better.
     doubtful = {rule for rule, rows in first.rows_using.items() if rows <= 2 and len(rule[0]) > 1}
     if not doubtful or len(pairs) > RETRIED_ROWS:
         return first
-    second = compressed(rule for rule in first.rows_using if rule not in doubtful)
-    return min(first, second, key=lambda induced: induced.length)
+    with suppress(OutOfStepsError):
+        second = compressed(rule for rule in first.rows_using if rule not in doubtful)
+        return min(first, second, key=lambda induced: induced.length)
+    return first
 
 
 def settled(induced: Induced, rows: Sequence[Tokens], ignored: frozenset[str]) -> Grammar:

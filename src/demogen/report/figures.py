@@ -43,7 +43,7 @@ def score_plot(comparison: Comparison) -> Markup:
             panels[split].append(Dots("exact match", row, system.values(split)))
             if not system.is_baseline:
                 panels[split].append(
-                    Dots("bootstrap alone", row, system.values(split, "bootstrap_exact_match"))
+                    Dots("solver alone", row, system.values(split, "bootstrap_exact_match"))
                 )
             if system.paper and split in system.paper.exact_match:
                 panels[split].append(Dots("exact match", row, [system.paper.exact_match[split]], True))
