@@ -43,7 +43,10 @@ def main() -> None:
             "grammars": len(part.committee.grammars),
             "fit_cpu_seconds": round(fitted - start, 1),
             "query_ms": round(1000 * (time.process_time() - fitted) / len(rows), 1),
-            "splits": {name: {"exact_match": fmean(found), "examples": len(found)} for name, found in outcomes.items()},
+            "splits": {
+                name: {"exact_match": fmean(found), "examples": len(found)}
+                for name, found in outcomes.items()
+            },
         }
         record(f"grammar-alone/{task}/seed-{seed}", figures)
 

@@ -111,8 +111,10 @@ def finish(part: GrammarPart, workshop: "Workshop") -> None:
     _note_rows(part, rows)
 
 
-def _candidates(rows: list[Tokens], checks: list[Tokens], form: Form, dice: random.Random) -> list[_Candidate]:
-    """One for each variant in turn, until two are tried and the held-out rows are solved, or the steps run out."""
+def _candidates(
+    rows: list[Tokens], checks: list[Tokens], form: Form, dice: random.Random
+) -> list[_Candidate]:
+    """One for each variant, until two are tried and the held-out rows are solved, or the steps run out."""
     found: list[_Candidate] = []
     steps, best, can_tell = 0, len(checks), len(checks) >= ENOUGH_HELD
     for variant in progress("grammar", iterable=VARIANTS, unit="grammar"):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from demogen.train.grammar.compression import Compressor
 from demogen.train.grammar.corpus import LONGEST_SEED, Corpus, Pair, Tokens
 from demogen.train.grammar.counting import Step, best_derivations, forest_of, needed
-from demogen.train.grammar.derivations import Budget, RuleSet
+from demogen.train.grammar.derivations import Budget, OutOfStepsError, RuleSet
 from modeling_demogen.form import Form
 from modeling_demogen.grammar import COPY, ROOT, Fill, Grammar, Rule
 from modeling_demogen.grammar_committee import Committee

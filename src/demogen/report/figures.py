@@ -42,9 +42,7 @@ def score_plot(comparison: Comparison) -> Markup:
             row = system.plot_label
             panels[split].append(Dots("exact match", row, system.values(split)))
             if not system.is_baseline:
-                panels[split].append(
-                    Dots("solver alone", row, system.values(split, "bootstrap_exact_match"))
-                )
+                panels[split].append(Dots("solver alone", row, system.values(split, "bootstrap_exact_match")))
             if system.paper and split in system.paper.exact_match:
                 panels[split].append(Dots("exact match", row, [system.paper.exact_match[split]], True))
     return dot_plot(panels, "exact match, with a dot for each run")
