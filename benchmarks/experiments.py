@@ -54,7 +54,6 @@ COMPARED = {
 }
 CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
 OTHER_SCRIPTS = [
-    "grammar_alone.py",
     *("llm.py demogen", "llm.py none", "batches.py", "speed.py", "training_rate.py"),
     *("teaching.py split-g invented held-out known-meanings primitive", "tables.py"),
 ]

@@ -28,7 +28,7 @@ BEAMS = 4
 SPARE_TOKENS = 16  # tried at each step, after likelier ones that would spoil the answer's form
 HOPELESS = -30.0  # the log probability at which a beam is dropped
 BATCH_WORDS = 4096
-_FACTS = ("limit", "updates", "needs_state")
+_FACTS = ("limit", "updates", "needs_state", "beams")
 
 
 class Beam(NamedTuple):
@@ -42,6 +42,7 @@ class CopyingSolver(Solver):
 
     Attributes:
         limit: The step at which a search gives up.
+        beams: The width of a search. A solver that only stands in for a grammar is not worth one.
         updates: How long each network was trained.
         needs_state: Whether every training row had a state.
     """
@@ -58,6 +59,7 @@ class CopyingSolver(Solver):
     limit: int
     updates: int
     needs_state: bool
+    beams = BEAMS
 
     def finish(self, workshop: Any) -> None:
         pkgutil.resolve_name("demogen.train.copying:finish")(self, workshop)
@@ -78,14 +80,15 @@ class CopyingSolver(Solver):
         found: list[list[Draft]] = [[] for _ in sources]
         self._search_all(sources, found, count=1, width=1, is_careful=False)
         # No answer can beat one that has half of the probability.
+        enough = 0.5 if self.beams > 1 else 0.0
         unsure = [
-            n for n, drafts in enumerate(found) if count > 1 or not drafts or drafts[0].probability < 0.5
+            n for n, drafts in enumerate(found) if count > 1 or not drafts or drafts[0].probability < enough
         ]
         self._search_all(
             [sources[n] for n in unsure],
             [found[n] for n in unsure],
             count,
-            max(BEAMS, count),
+            max(self.beams, count),
             is_careful=True,
         )
         return [([draft for draft in drafts if draft.finished] or drafts[:1])[:count] for drafts in found]

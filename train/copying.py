@@ -106,7 +106,7 @@ def fit(solver: CopyingSolver, workshop: Workshop) -> None:
     short = round(settings.trial_share * settings.steps)
     is_stand_in = short and is_solved_by(workshop.teachers())
     if is_stand_in:
-        short = min(short, STAND_IN_STEPS + len(solver.vocabulary.words))
+        short, solver.beams = min(short, STAND_IN_STEPS + len(solver.vocabulary.words)), 1
     may_stop = is_stand_in or (short and is_solved(1.0, len(lessons.dev)))
     while left := settings.steps - solver.updates:
         done, steps = solver.updates, short if may_stop and left > 1.5 * short else left

@@ -30,6 +30,8 @@ SHORT_EXAMPLES = 3  # of each word. With random ones it has `RARE` in all.
 DEV_ROWS = 128
 MOST_GRAMMARS = 8
 ENOUGH_STEPS = 5_000_000  # no further grammar is begun after so many
+# Held-out rows pass many grammars that fail beyond them, so a shorter one is sought for at least so long.
+FEWEST_STEPS = 700_000
 
 SOLVED_ERRORS, FEW_ERRORS = 0.01, 0.03
 LENGTH_SLACK = 8
@@ -43,7 +45,10 @@ VARIANTS = (
     Variant(bare=True),
     Variant(bare=True, translations=False),
     Variant(bare=False),
+    Variant(bare=True, primitive=True),
     *_WITHOUT_FILLERS,
+    Variant(bare=False, primitive=True),
+    Variant(bare=True, primitive=True),
     Variant(bare=False, translations=False),
     *_WITHOUT_FILLERS,
 )
@@ -114,7 +119,7 @@ def finish(part: GrammarPart, workshop: "Workshop") -> None:
 def _candidates(
     rows: list[Tokens], checks: list[Tokens], form: Form, dice: random.Random
 ) -> list[_Candidate]:
-    """One for each variant, until two are tried and the held-out rows are solved, or the steps run out."""
+    """One for each variant, until the steps run out. There are fewer once the held-out rows are solved."""
     found: list[_Candidate] = []
     steps, best, can_tell = 0, len(checks), len(checks) >= ENOUGH_HELD
     for variant in progress("grammar", iterable=VARIANTS, unit="grammar"):
@@ -139,7 +144,8 @@ def _candidates(
         if len(found) >= 2 or steps > ENOUGH_STEPS:
             if can_tell and best > (1 - LEAST_ACCURACY) * len(checks):
                 raise _StepAsideError(f"it answers under {LEAST_ACCURACY:.0%} of the held-out rows")
-            if steps > ENOUGH_STEPS or (can_tell and best <= SOLVED_ERRORS * len(checks)):
+            is_solved = can_tell and best <= SOLVED_ERRORS * len(checks)
+            if steps > (FEWEST_STEPS if is_solved else ENOUGH_STEPS):
                 break
     return found
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from demogen.train.grammar.compression import Compressor
-from demogen.train.grammar.corpus import LONGEST_SEED, Corpus, Pair, Tokens
+from demogen.train.grammar.corpus import LONGEST_SEED, SLOTS, STOP, TOKEN_COST, Corpus, Pair, Tokens
 from demogen.train.grammar.counting import Step, best_derivations, forest_of, needed
 from demogen.train.grammar.derivations import Budget, OutOfStepsError, RuleSet
 from modeling_demogen.form import Form
@@ -23,6 +23,7 @@ MOST_SLOTS = 2500  # the random walk is cubic in them
 REFUTING_ROWS, RIVALS = 300, 8
 FORGETTING_ROWS = 1000
 RETRIED_ROWS = 2000
+IDLE_COST = 2 * TOKEN_COST
 _NEVER = 1e4
 
 
@@ -32,11 +33,13 @@ class Variant(NamedTuple):
     Attributes:
         bare: Allow rules of slots alone, such as `X1 X2 -> X2 X1`.
         translations: Start from the words that always bring a piece of the answer, besides those it copies.
+        primitive: Leave out a translation that holds another: its word may only ever come with the other's.
         filler_share: Leave out the words that meant nothing to earlier grammars in this share of their uses.
     """
 
     bare: bool
     translations: bool = True
+    primitive: bool = False
     filler_share: float | None = None
 
 
@@ -53,7 +56,9 @@ class Induced:
 
     @property
     def length(self) -> float:
-        return sum(map(self.corpus.cost, self.rows_using))
+        """A rule that drops words is cheap to write, and often hides what they do beyond training."""
+        idle = sum(answer == SLOTS[0] and STOP not in phrase for phrase, answer in self.rows_using)
+        return sum(map(self.corpus.cost, self.rows_using)) + IDLE_COST * idle
 
     @property
     def reuse(self) -> float:
@@ -108,7 +113,10 @@ def induce(
         forests = needed(forests, sorted(users, key=lambda rule: (users[rule], -corpus.cost(rule))))
         return Induced(corpus, list(zip(derivable, best_derivations(forests), strict=True)), budget)
 
-    first = compressed(corpus.pairs_of(start) or (corpus.translations() if variant.translations else ()))
+    seeds = corpus.pairs_of(start) or (corpus.translations() if variant.translations else [])
+    if variant.primitive:
+        seeds = [seed for seed in seeds if not any(run != seed[1] and run in seed[1] for _, run in seeds)]
+    first = compressed(seeds)
     # An early mistake leaves rules that few rows use. With the others in place, those rows may do better.
     doubtful = {rule for rule, rows in first.rows_using.items() if rows <= 2 and len(rule[0]) > 1}
     if not doubtful or len(pairs) > RETRIED_ROWS:
