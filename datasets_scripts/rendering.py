@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw
 from demogen.datasets_scripts.builder import write_tables
 from demogen.datasets_scripts.storage import StoredDataset, finish_dataset, open_dataset
 from demogen.datasets_scripts.storage.output_folder import make_once
+from modeling_demogen.pictures import PATCH
 from modeling_demogen.records import Entity, InputError
-from modeling_demogen.schema import PATCH
 
 CELLS = 6
 ZOOM = 5  # shapes are drawn this much larger and averaged down, so that the smallest stay distinct

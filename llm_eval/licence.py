@@ -9,7 +9,8 @@ from huggingface_hub import ModelCard
 
 from demogen.datasets_scripts.runtime.files import atomic
 from modeling_demogen.language_models import licence_files
-from modeling_demogen.model_card import CARD, plain_text
+from modeling_demogen.markdown import plain_text
+from modeling_demogen.model_card import CARD
 
 UNKNOWN = "unknown"
 _CARD_FIELDS = ("license", "license_name", "license_link")

@@ -88,8 +88,12 @@ class BootstrapSettings(LayerSettings):
     """Fast model: show the encoder only how well each entity matches the words, not its attributes."""
     moving_frame: bool = True
     """Fast model: infer how actions move the agent, and see the scene from where they have led."""
+    reader_size: int = bounded(16, 1)
+    """Reader: width of what each entity remembers of the words."""
     splits_patches: bool = False
     """Reader: see a picture's patch as a colour and an outline, each by itself."""
+    scales_patches: bool = False
+    """Reader, with splits_patches: see every outline at one scale, and only compare sizes."""
     factored_runs: bool = False
     """Plain models: read and predict an action token as a symbol and a length, with a table for each."""
 
@@ -208,7 +212,7 @@ class Seq2SeqConfig(VersionedConfig):
 
     attribute_map = {"num_hidden_layers": "decoder_layers"}
     settings_format = 2  # with a setting that release 0.1 would ignore
-    newest_format = 3  # with an agent that stops facing its referent
+    newest_format = 3  # with an agent that stops facing its referent, or with scaled patches
 
     word_vocab_size: int = FIRST_ID + 1
     action_symbols: int = 1
@@ -237,7 +241,7 @@ class Seq2SeqConfig(VersionedConfig):
         is_new_reader = any(getattr(self, name, None) for name in of_readers)
         if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts or is_new_reader:
             self.format_version = self.settings_format
-        if getattr(self, "faces_referent", False):
+        if getattr(self, "faces_referent", False) or getattr(self, "scales_patches", False):
             self.format_version = self.newest_format
 
     @property
@@ -298,7 +302,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     """The bootstrap.
 
     Attributes:
-        reader_size, latents: The width of an entity's state in the reader, and the Perceiver's latents.
+        latents: How many the Perceiver has.
         motions: For each action symbol, its inferred motion in `frame.MOTIONS`. None is a fixed frame.
         start_heading: The inferred first heading, in right turns from the way that columns grow.
         heading_column, headings: The agent's attribute that sets it instead, and the heading for each index.
@@ -313,7 +317,6 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
 
     model_type = "demogen-bootstrap"
 
-    reader_size: int = 16
     latents: int = 32
     motions: list[str] | None = None
     start_heading: int = 0

@@ -10,6 +10,7 @@ import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
+from types import NoneType
 from typing import Any, NamedTuple, get_args, get_origin
 
 import numpy as np
@@ -25,6 +26,8 @@ from .records import POSITION, Entity, InputError, Record, Value, clean_state, f
 GROUNDING_FILE = "grounding.json"
 FORMAT_VERSION = 1
 EPISODES_AT_ONCE = 512
+NO_MATCH = "nothing in the state matches the instruction"
+SEVERAL_MATCH = "several things in the state match the instruction equally well"
 ENDS: dict[str, Callable[..., Any]] = {"least": min, "greatest": max}
 
 
@@ -41,6 +44,7 @@ class Pick(NamedTuple):
     row: int
     probability: float
     lead: float  # of its score over the next best, in nats
+    score: float = 0.0  # the log-odds that it fits the instruction
 
 
 class Scene(NamedTuple):
@@ -83,6 +87,8 @@ class Grounding:
         entity_needs: The attributes that every other entity had.
         kind_needs: An attribute, a value, and one more attribute that every entity with that value had.
         tie: The reader's two best scores are equal if they are closer than this.
+        bar: Nothing fits if the reader's best score is below the first number, and several things do if the
+            next best is above the second. None if the reader only ever learned to compare entities.
     """
 
     names: dict[str, tuple[str, Value]] = field(default_factory=dict)
@@ -96,6 +102,7 @@ class Grounding:
     entity_needs: list[str] = field(default_factory=list)
     kind_needs: list[tuple[str, Value, str]] = field(default_factory=list)
     tie: float = 0.0
+    bar: tuple[float, float] | None = None
 
     @property
     def naming_words(self) -> set[str]:
@@ -110,7 +117,8 @@ class Grounding:
         (folder / GROUNDING_FILE).write_text(json.dumps(self.to_dict()) + "\n", encoding="utf-8")
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        stored = {name: value for name, value in asdict(self).items() if value is not None}
+        return {"format_version": FORMAT_VERSION, **stored}
 
     @classmethod
     def from_dict(cls, stored: object) -> "Grounding":
@@ -152,10 +160,16 @@ class Grounding:
         is_settled = any(rule.startswith("single 1/") for rule in binding)
         if binding.get("present") or not (pick or is_settled):
             referent = None
-        if pick and pick.lead < self.tie and not warnings and "single 1/1" not in binding:
-            fatal = warnings = ["several things in the state match the instruction equally well"]
+        if pick and not fatal and "single 1/1" not in binding and (fault := self._fault_of(pick)):
+            fatal, warnings, referent = [fault], [fault, *warnings], None if fault == NO_MATCH else referent
         certainty = pick.probability if pick else 1.0
         return Grounded(referent, certainty, list(dict.fromkeys(warnings)), next(iter(fatal), None))
+
+    def _fault_of(self, pick: Pick) -> str | None:
+        if self.bar is not None and pick.score < self.bar[0]:
+            return NO_MATCH
+        has_rival = self.bar is not None and pick.score - pick.lead > self.bar[1]
+        return SEVERAL_MATCH if has_rival or pick.lead < self.tie else None
 
     def binds(self, rule: str, words: Sequence[str]) -> bool:
         return rule in self.rules and set(words).isdisjoint(self.rules[rule])
@@ -282,7 +296,7 @@ def reader_picks(episodes: Sequence[Episode], bootstrap: BootstrapModel) -> list
         batch = collate([Episode(episodes[i].words, episodes[i].entities) for i in part], bootstrap.device)
         logits = bootstrap.reader_encoder.reader(batch["input_ids"], without_agent(batch["entities"]))
         best, second = torch.nn.functional.pad(logits, (0, 1), value=-torch.inf).topk(2).values.unbind(1)
-        columns = 1 + logits.argmax(1), logits.softmax(1).amax(1), best - second
+        columns = 1 + logits.argmax(1), logits.softmax(1).amax(1), best - second, best
         for i, *pick in zip(part, *(column.tolist() for column in columns), strict=True):
             picks[i] = Pick(*pick)
     return picks
@@ -301,6 +315,8 @@ def given_entity(query: Record, episode: Episode, row: int, processor: DemoGenPr
 def _as_type(value: Any, kind: Any) -> Any:
     """A value from JSON as the annotation `kind` declares it, or a `ValueError`."""
     origin, parts = get_origin(kind), get_args(kind)
+    if NoneType in parts:
+        return None if value is None else _as_type(value, parts[0])
     if origin is dict and isinstance(value, dict):
         return {_as_type(key, parts[0]): _as_type(each, parts[1]) for key, each in value.items()}
     if origin is list and isinstance(value, list):

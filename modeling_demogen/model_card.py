@@ -13,6 +13,7 @@ from jinja2 import Template
 from .held_text import held_by, is_ours
 from .hub import CARD as CARD
 from .hub import KINDS
+from .markdown import one_line, plain_text
 from .rules import priors_of
 
 ANY_SOURCE = "PATH_OR_HUB_ID"
@@ -179,11 +180,11 @@ def card_text(model: Any, source: str = ANY_SOURCE, tags: Sequence[str] = ()) ->
         if hasattr(part, "base_model")
     ]
     header = ModelCardData(
-        model_name=_one_line(title),
+        model_name=one_line(title),
         # The Hub refuses a path here.
         base_model=[base for _, base, _ in bases if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", base)] or None,
         library_name="transformers",
-        tags=list(dict.fromkeys(["demogen", "compositional-generalization", *map(_one_line, tags)])),
+        tags=list(dict.fromkeys(["demogen", "compositional-generalization", *map(one_line, tags)])),
         metrics=["exact_match"] if results else None,
         eval_results=_eval_results(results) if results else None,
     )
@@ -239,7 +240,7 @@ def _eval_results(results: Mapping[str, Any]) -> list[EvalResult]:
             task_type="other",
             task_name="Grounded instruction following",
             dataset_type=data.get("world") or "custom",
-            dataset_name=_one_line(data["name"]),
+            dataset_name=one_line(data["name"]),
             dataset_split=split,
             dataset_revision=data.get("content_hash"),
             metric_type="exact_match",
@@ -251,7 +252,7 @@ def _eval_results(results: Mapping[str, Any]) -> list[EvalResult]:
 
 
 def _metric_name(caveats: Sequence[str]) -> str:
-    return _one_line(f"Exact match ({', '.join(caveats)})" if caveats else "Exact match")
+    return one_line(f"Exact match ({', '.join(caveats)})" if caveats else "Exact match")
 
 
 def _rows(split: str, scores: Mapping[str, Any]) -> list[list[str]]:
@@ -282,15 +283,5 @@ def _row(label: str, scores: Mapping[str, Any]) -> list[str]:
 def _block(content: Mapping[str, Any]) -> str:
     """One entry a line. An indented block has no closing fence that the text inside could imitate."""
     return "\n".join(
-        f"    {_one_line(name)}: {json.dumps(value, ensure_ascii=False)}" for name, value in content.items()
+        f"    {one_line(name)}: {json.dumps(value, ensure_ascii=False)}" for name, value in content.items()
     )
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
-
-
-def plain_text(text: str) -> str:
-    """Text that Markdown shows as it is. An underscore inside a word, as in test_a, marks nothing."""
-    marks = r"[\\`*\[\]<>#|&!~$]|(?<![^\W_])_|_(?![^\W_])"
-    return re.sub(marks, lambda mark: f"&#{ord(mark[0])};", _one_line(text))

@@ -17,18 +17,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .configuration_demogen import BootstrapConfig, Seq2SeqConfig
-from .embeddings import WORDS, PatchEmbedding, indexed, looks_embedding, values_of, word_table
+from .embeddings import WORDS, indexed, looks_embedding, values_of, word_table
 from .episodes import FIRST_ID, PAD, START, describe_runs
 from .frame import EDGES, Frame, end_of, without_agent
 from .layers import MASKED, Encoder, Layer, Memory, ZeroEmbedding
+from .modeling_patches import SplitPatches, patch_match
 
 HEADS = 4
 STEPS = 6  # pair features: one cell less, the same or one more, in rows and in columns
 QUIET = 2.0  # taken off every attention logit, so that an entity starts by hearing few others
 RELUCTANCE = 1.0  # taken off every gate, so that it starts by remembering
-CHANNELS = 3
-PATCH_FEATURES = 24
-PATCH_MEASURES = 2
+EMPTIED_SHARE = 0.25  # of training's episodes, which are read a second time without their referent
+RUNNER_UP = 0.1  # the chance that another entity then fits, as the next smallest does
 CLOSING_STEPS = 2  # after the first word, for what can be settled only once all words are read
 
 
@@ -82,75 +82,6 @@ class ValueMatch(nn.Module):
         return self.lexicon.fit(belief, entities), pairs
 
 
-class PatchMatch(nn.Module):
-    """The same for patches of a picture, whose attributes have to be learned."""
-
-    word_features, pair_features = PATCH_FEATURES, 2 * PATCH_MEASURES
-
-    def __init__(self, config: BootstrapConfig) -> None:
-        super().__init__()
-        self.patch = PatchEmbedding(config, config.hidden_size)
-        self.features = nn.Linear(config.hidden_size, PATCH_FEATURES + PATCH_MEASURES)
-        self.lexicon = word_table(config, PATCH_FEATURES, ZeroEmbedding)
-
-    def forward(self, words: Tensor, entities: Tensor) -> tuple[Tensor, list[Tensor]]:
-        features, measures = self.features(self.patch(entities)).split([PATCH_FEATURES, PATCH_MEASURES], -1)
-        return 2 * self.lexicon(words)[:, :, None] * features.tanh()[:, None], _compared(measures)
-
-
-def colour_and_outline(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """Patches (..., pixels * CHANNELS) as their strongest pixel (..., CHANNELS), and each pixel's strength
-    (..., pixels) beside that one. Painting a thing in another colour changes only the first.
-    """
-    ink = patches.unflatten(-1, (-1, CHANNELS)) / 255
-    strengths = ink.square().sum(-1).sqrt()
-    most, place = strengths.max(-1, keepdim=True)
-    return ink.take_along_dim(place[..., None], -2)[..., 0, :], strengths / most.clamp(min=1e-6)
-
-
-class SplitPatches(nn.Module):
-    """Embeds a patch's colour and its outline apart, so that no pair of the two is learned as a whole."""
-
-    def __init__(self, config: BootstrapConfig, width: int) -> None:
-        super().__init__()
-        self.values, inner = config.patch_values, config.hidden_size
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(size, inner), nn.GELU(), nn.Linear(inner, width))
-            for size in (CHANNELS, self.values // CHANNELS)
-        )
-
-    def apart(self, entities: Tensor) -> Tensor:
-        """(..., columns) to (..., 2, width)."""
-        parts = colour_and_outline(entities[..., -self.values :].to(next(self.parameters()).dtype))
-        return torch.stack([block(2 * part) for block, part in zip(self.blocks, parts, strict=True)], -2)
-
-    def forward(self, entities: Tensor) -> Tensor:
-        return self.apart(entities).sum(-2)
-
-
-class SplitPatchMatch(nn.Module):
-    """Like `ValueMatch`, it shows only whether a word fits a patch's colour or outline, and never which."""
-
-    word_features, pair_features = 4, 2 * PATCH_MEASURES
-
-    def __init__(self, config: BootstrapConfig) -> None:
-        super().__init__()
-        self.patch = SplitPatches(config, PATCH_FEATURES + PATCH_MEASURES)
-        self.lexicon = word_table(config, 2 * PATCH_FEATURES, ZeroEmbedding)
-
-    def forward(self, words: Tensor, entities: Tensor) -> tuple[Tensor, list[Tensor]]:
-        features, measures = self.patch.apart(entities).split([PATCH_FEATURES, PATCH_MEASURES], -1)
-        meanings = self.lexicon(words).unflatten(-1, (2, -1))
-        fit = torch.einsum("btpf,bnpf->btnp", meanings, features.tanh())
-        return torch.cat([fit - 2, -fit - 2], -1).sigmoid(), _compared(measures[:, :, 1])
-
-
-def _compared(measures: Tensor) -> list[Tensor]:
-    """For each of `measures` (B, N, M), whether another entity has clearly more, and whether clearly less."""
-    excess = 2 * (measures[:, None] - measures[:, :, None])
-    return list(torch.cat([excess - 1, -excess - 1], -1).sigmoid().unbind(-1))
-
-
 class ReaderStep(Layer):
     """Every entity reads one word."""
 
@@ -175,8 +106,7 @@ class Reader(nn.Module):
         super().__init__()
         self.width = width = config.reader_size
         self.cell = config.columns("row") + config.columns("column")
-        of_patches = SplitPatchMatch if config.splits_patches else PatchMatch
-        self.match = of_patches(config) if config.patch_values else ValueMatch(config)
+        self.match: Any = patch_match(config) if config.patch_values else ValueMatch(config)
         features = STEPS + self.match.pair_features + 2  # the last two are "itself" and "anyone"
         self.word_input = word_table(config, 2 * width, ZeroEmbedding)
         self.relation_lexicon = word_table(config, HEADS * features, ZeroEmbedding)
@@ -186,8 +116,35 @@ class Reader(nn.Module):
         self.layers = ReaderStep(inputs, width)
         self.score = nn.Linear(width, 1, bias=False)
 
-    def forward(self, input_ids: Tensor, entities: Tensor) -> Tensor:
-        """Logits (B, N) for being the referent. `entities` (B, N, columns) are without the agent."""
+    def forward(self, input_ids: Tensor, entities: Tensor, allowed: Tensor | None = None) -> Any:
+        """Logits (B, N) for being the referent. `entities` (B, N, columns) are without the agent.
+
+        Training says which are `allowed` (B, N) to be it, and gets their logits and the loss (B,).
+        """
+        return (
+            self._read(input_ids, entities) if allowed is None else self._lesson(input_ids, entities, allowed)
+        )
+
+    def _lesson(self, input_ids: Tensor, entities: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        """It learns to pick the best entity, to say of each by itself whether it fits, and that none may.
+
+        With no entity allowed, any will do, and the loss is zero.
+        """
+        rows, is_known = len(entities), allowed.any(1)
+        emptied = (torch.rand(rows, device=entities.device) < EMPTIED_SHARE).nonzero()[:, 0]
+        without = entities[emptied] * ~allowed[emptied, :, None]
+        both = self._read(torch.cat([input_ids, input_ids[emptied]]), torch.cat([entities, without]))
+        logits, left = both[:rows], both[rows:]
+        kept = logits.masked_fill(~allowed & is_known[:, None], MASKED)
+        best = kept.logsumexp(1)
+        alone = functional.softplus(-best) + (functional.softplus(logits) * ~allowed).sum(1)
+        none_fits = (-functional.softplus(left).sum(1)).exp()
+        loss = (logits.logsumexp(1) - best + alone).index_add(
+            0, emptied, -(RUNNER_UP + (1 - RUNNER_UP) * none_fits).log()
+        )
+        return kept, loss * is_known
+
+    def _read(self, input_ids: Tensor, entities: Tensor) -> Tensor:
         # Longest first, so that the rows which have a word at some place are the first rows.
         order = (input_ids == PAD).sum(1).argsort(stable=True)
         words, entities = functional.pad(input_ids[order], (CLOSING_STEPS, 0), value=START), entities[order]
@@ -318,15 +275,16 @@ class ReadingEncoder(Encoder):
         is_short = is_short if short_sighted is None else is_short | short_sighted
         agent, entities = entities[:, 0], without_agent(entities)
         present = entities.any(-1)
-        logits, parts = self.reader(input_ids, entities), self.manner(input_ids)
+        parts = self.manner(input_ids)
         manner, loss = parts.sum(1), None
-        if training_labels is not None:
-            # Several entities may share that cell. With none there, any will do, and the loss is zero.
+        if training_labels is None:
+            logits = self.reader(input_ids, entities)
+        else:
+            # Several entities may share that cell.
             reached = self.reached(training_labels, agent, entities) & present
-            allowed = logits.masked_fill(~reached & reached.any(1, keepdim=True), MASKED)
-            loss = logits.logsumexp(1) - allowed.logsumexp(1)
+            logits, loss = self.reader(input_ids, entities, reached)
             loss = loss + MANNER_PRICE * manner.square().sum(1) + PHRASE_PRICE * parts.norm(dim=2).sum(1)
-            logits, manner = allowed, manner + torch.randn_like(manner)
+            manner = manner + torch.randn_like(manner)
 
         is_referent = functional.one_hot(logits.argmax(1), logits.shape[1])
         roles = self.role(functional.pad(OTHER + is_referent, (EDGES, 0), value=EDGE))

@@ -31,10 +31,11 @@ from .episodes import (
 )
 from .held_text import Provenance, held_by_processor
 from .hub import SavedFiles
+from .pictures import PATCH_VALUES, PictureSchema
 from .pushing import upload
 from .records import MAX_ACTIONS, InputError, Record, as_known, clean_instruction, list_entities, located
 from .saving import files_in
-from .schema import PATCH_VALUES, PictureSchema, StateSchema
+from .schema import StateSchema
 
 
 class DemoGenProcessor(ProcessorMixin):

@@ -26,6 +26,7 @@ FEWEST_LEFT = 300  # the same, if most examples have a word that suspends the ru
 # Shares of sound queries that may be warned: by the rules together, and by a tie in the reader.
 RULE_ALARMS, TIE_ALARMS = 0.006, 0.001
 WIDEST_TIE = 0.5  # nats. A reader that is always sure on dev is less so on new combinations.
+USUAL_BAR = (-1.0, 0.0)  # of `Grounding.bar`. Sound examples can only widen it.
 
 Trial = tuple[frozenset[str], bool]  # an instruction's words, and whether its example breaks a rule
 
@@ -65,6 +66,7 @@ def ground_scenes(
     _calibrate(grounding, dev, dev_picks)
     ties = [_tie(found) for found in (picks, dev_picks) if any(found)]
     grounding.tie = min(ties, default=0.0)
+    grounding.bar = _bar([pick for pick in (*picks, *dev_picks) if pick])
     return grounding
 
 
@@ -228,6 +230,14 @@ def _calibrate(grounding: Grounding, dev: Sequence[Scene], picks: Sequence[Pick 
     while len(set().union(*alarms.values())) > max(1, RULE_ALARMS * len(dev)):
         worst = max(alarms, key=lambda rule: len(alarms[rule]))
         del alarms[worst], grounding.rules[worst]
+
+
+def _bar(picks: Sequence[Pick]) -> tuple[float, float] | None:
+    if not picks:
+        return None
+    least = np.quantile([pick.score for pick in picks], TIE_ALARMS, method="lower")
+    most = np.quantile([pick.score - pick.lead for pick in picks], 1 - TIE_ALARMS, method="higher")
+    return round(min(USUAL_BAR[0], float(least) - 0.5), 4), round(max(USUAL_BAR[1], float(most) + 0.5), 4)
 
 
 def _tie(picks: Sequence[Pick | None]) -> float:

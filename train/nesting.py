@@ -54,20 +54,18 @@ def refine_reader(
     settings: BootstrapTraining,
     stage: Stage,
 ) -> None:
-    """Where instructions relate two entities, make sure of the reader, and then teach it to nest them."""
+    """Make sure of a reader of pictures or of relations, and then teach it to nest relations."""
     random = np.random.default_rng(stage.seed)
     shuffled = [examples[i] for i in random.permutation(len(examples)) if len(examples[i].entities) > 1]
     sample = shuffled[:COUNTED]
     grounding = learn_words(read_scenes(sample, processor), has_agent=True)
-    if _count_relations(
-        model, _cuts(sample, grounding, processor), grounding, processor
-    ) <= LEAST_SHARE * len(sample):
-        return
-    if settings.reader_restarts:
+    relations = _count_relations(model, _cuts(sample, grounding, processor), grounding, processor)
+    relates = relations > LEAST_SHARE * len(sample)
+    if settings.reader_restarts and (relates or processor.reads_pictures):
         restart_reader(model, shuffled, dev, settings, stage)
-    if not settings.nesting_steps or not (
-        nested := nested_demonstrations(model, shuffled, grounding, processor, random)
-    ):
+    if not (relates and settings.nesting_steps):
+        return
+    if not (nested := nested_demonstrations(model, shuffled, grounding, processor, random)):
         return
 
     say(f"{stage.name}: {len(nested)} demonstrations have a clause inside a clause")

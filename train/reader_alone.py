@@ -104,7 +104,9 @@ def with_referents(model: BootstrapModel, examples: Sequence[Episode]) -> list[E
 
 def _loss(reader: Any, episodes: Sequence[Episode], device: torch.device) -> torch.Tensor:
     batch = collate(episodes, device)
-    return functional.cross_entropy(_logits(reader, batch), batch["labels"][:, 0])
+    entities = without_agent(batch["entities"])
+    is_referent = functional.one_hot(batch["labels"][:, 0], entities.shape[1]).bool()
+    return reader(batch["input_ids"], entities, is_referent)[1].mean()
 
 
 @torch.no_grad()

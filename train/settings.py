@@ -62,7 +62,7 @@ class BootstrapTraining(ActionTraining):
     review_steps: int = bounded(0, 0)
     """Further updates, in which half of each batch is training examples that the model is unsure of."""
     reader_restarts: int = bounded(0, 0)
-    """Reader: where instructions describe two entities, train up to this many more, until one solves dev."""
+    """Reader: for pictures or relations, train up to this many more, until one solves dev."""
     nesting_steps: int = bounded(0, 0)
     """Reader: further updates on clauses within clauses, where instructions describe two entities."""
 

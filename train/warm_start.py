@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from modeling_demogen import DemoGenProcessor
+from modeling_demogen.pictures import PictureSchema
 from modeling_demogen.records import InputError
-from modeling_demogen.schema import Attribute, PictureSchema, StateSchema
+from modeling_demogen.schema import Attribute, StateSchema
 from modeling_demogen.seq2seq import Names, Seq2SeqModel, copy_weights, entry_names
 
 # A difference in these changes what the weights mean, though their names and shapes may agree.
@@ -41,7 +42,7 @@ def _same_pictures(old: PictureSchema, new: PictureSchema) -> PictureSchema:
         )
     if old.blank != new.blank:
         raise InputError("the new pictures have another background than those that the model was trained on")
-    return old
+    return replace(old, cell=new.cell)
 
 
 def _joined_states(old: StateSchema, new: StateSchema) -> StateSchema:

@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -63,9 +64,10 @@ def build_paraphrased(
     about |= {"k_shot": k_shot, **_provenance(_BANK, world)}
 
     def write(folder: Path) -> None:
-        # The scratch folder is removed with all that is left in it, even after a kill.
-        data = build_dataset(world, folder / "original", seed=seed, fraction=fraction, k_shot=k_shot)
-        _write(data, folder, Path(out), about, _BANK)
+        # Inside the scratch folder, which is removed even after a kill.
+        with TemporaryDirectory(dir=folder) as original:
+            data = build_dataset(world, Path(original), seed=seed, fraction=fraction, k_shot=k_shot)
+            _write(data, folder, Path(out), about, _BANK)
 
     return make_once(Path(out), about, write, overwrite=overwrite)
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from demogen.datasets_scripts.worlds import ORIGINAL_INSTRUCTION, WORLDS, World, origin
-from modeling_demogen.model_card import plain_text
+from modeling_demogen.markdown import plain_text
 
 CARD = "README.md"
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from demogen.datasets_scripts.storage.dataset import FOUND, StoredDataset
 from modeling_demogen import DemoGenProcessor, InputError
+from modeling_demogen.pictures import PictureSchema
 from modeling_demogen.records import (
     POSITION,
     Value,
@@ -18,7 +19,7 @@ from modeling_demogen.records import (
     fold,
     located,
 )
-from modeling_demogen.schema import Attribute, PictureSchema, StateSchema
+from modeling_demogen.schema import Attribute, StateSchema
 
 MAX_VOCABULARY = 50_000
 MAX_SYMBOLS = 2048

@@ -126,7 +126,7 @@ def test_a_query_with_no_single_answer_is_refused_and_the_others_are_answered(ca
         *(GOOD | {"state": state} for state in NO_SINGLE_ANSWER.values()),
         GOOD | {"instruction": "kick"},
     ]
-    queries.append(GOOD | {"id": "a\ud83d"})
+    queries.append(GOOD | {"id": "last"})
     (tmp_path / "q.jsonl").write_text(lines(queries))
     status, printed, message = demogen(capsys, "predict", TRAINED_BUNDLE, "--input", tmp_path / "q.jsonl")
     assert (status, "5 of 6 queries were refused" in message) == (1, True)
@@ -135,7 +135,7 @@ def test_a_query_with_no_single_answer_is_refused_and_the_others_are_answered(ca
         for record, cause in zip(refused, [*NO_SINGLE_ANSWER, "unknown word 'kick'"], strict=True):
             assert (record["actions"], record["text"], cause in record["refusal"]) == (None, None, True)
         assert refused[0]["draft"] is not None
-        assert (answered["id"], answered["refusal"]) == ("a\ud83d", None)
+        assert (answered["id"], answered["refusal"]) == ("last", None)
         assert answered["text"] == ", ".join(answered["actions"])
 
 

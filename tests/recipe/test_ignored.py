@@ -20,7 +20,7 @@ MODELS = [
 ]
 # Training reads the first two. No architecture treats the rest in a way of its own.
 UNSEEN = {"moving_frame", "max_context", "architecture", "hidden_size", "dropout", "initializer_range"}
-UNSEEN |= {"splits_patches"}  # which needs pictures
+UNSEEN |= {"splits_patches", "scales_patches"}  # which need pictures
 OTHER_VALUES = {
     "positions": "parts",
     "activation": "gelu",

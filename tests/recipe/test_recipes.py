@@ -117,6 +117,7 @@ def test_tiny_differs_from_the_default_only_in_its_sizes(facts, recipe):
         "seed",
         "data_seed",
         "retrieval.sentence_model",
+        "tuning.steps",
     }
     assert all(type(tiny[name]) in (int, float) and tiny[name] and cpu[name] for name in differing)
 

@@ -5,8 +5,9 @@ import pytest
 from demogen.datasets_scripts.rendering import render
 from demogen.train.grounding import learn_grounding
 from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor
+from modeling_demogen.pictures import PictureSchema
 from modeling_demogen.records import clean_state
-from modeling_demogen.schema import Attribute, PictureSchema, StateSchema
+from modeling_demogen.schema import Attribute, StateSchema
 from tests.helpers import MOTIONS, random_model
 
 FOODS = ["onion", "carrot", "leek", "pepper", "sweet potato", "kale"]

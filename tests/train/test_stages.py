@@ -54,12 +54,10 @@ def test_actions_that_lead_nowhere_give_no_geometry(rows, gscan_processor):
 def test_balancing_leaves_out_the_word_seen_once(small_gscan, gscan_processor):
     examples = sample_episodes(small_gscan, "train", None, 0, gscan_processor.encode_query)
 
-    def instructions(min_count):
-        groups = group_by_instruction(examples, min_count)
-        return [gscan_processor.decode_words(group[0].words) for group in groups]
-
-    assert len(set(instructions(1))) == len(instructions(1))
-    assert [left.split()[-1] for left in set(instructions(1)) - set(instructions(5))] == ["cautiously"]
+    kept = [gscan_processor.decode_words(group[0].words) for group in group_by_instruction(examples)]
+    assert len(set(kept)) == len(kept)
+    left_out = {gscan_processor.decode_words(example.words) for example in examples} - set(kept)
+    assert [instruction.split()[-1] for instruction in left_out] == ["cautiously"]
 
 
 def test_corruption_deletes_words_in_place_and_asks_for_them_all(rows, gscan_processor):

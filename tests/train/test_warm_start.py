@@ -12,7 +12,8 @@ from modeling_demogen.decoding import solve
 from modeling_demogen.episodes import END, FIRST_ID
 from modeling_demogen.frame import SIGNS
 from modeling_demogen.modeling_reader import Lexicon
-from modeling_demogen.schema import PATCH_VALUES, Attribute, PictureSchema, StateSchema
+from modeling_demogen.pictures import PATCH_VALUES, PictureSchema
+from modeling_demogen.schema import Attribute, StateSchema
 from tests.helpers import MOTIONS, TRAINED_BUNDLE, random_model
 from tests.modeling.suite import MODELS
 

@@ -21,7 +21,7 @@ _SAMPLING = ("samples", "temperature", "corruption", "max_span", "deletion_rate"
 # For each choice, the settings that it reads, of those that some other choice does not.
 _BOOTSTRAP_READS = {
     "fast": {"encoder_layers", "lexicon", "moving_frame"},
-    "reader": {"moving_frame", "splits_patches"},
+    "reader": {"moving_frame", "reader_size", "splits_patches", "scales_patches"},
     **{
         name: {"encoder_layers", "factored_runs"}
         for name in ("paper", "vilbert", "roformer", "universal", "perceiver")

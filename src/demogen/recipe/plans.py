@@ -25,7 +25,7 @@ FORMAT_VERSION = 2  # in which the settings name the parts
 # Settings that stored plans have, and that are constants now.
 RETIRED = (
     *(f"{stage}.examples_in_memory" for stage in ("bootstrap", "generator", "icl")),
-    *("bootstrap.mirror_share", "bootstrap.model.reader_size", "bootstrap.model.latents"),
+    *("bootstrap.mirror_share", "bootstrap.model.latents"),
     *("generator.min_word_count", "icl.spoil_share", "icl.hide_share"),
 )
 

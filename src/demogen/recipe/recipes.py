@@ -29,6 +29,7 @@ ICL_ARCHITECTURE = "icl.model.architecture"
 TRAINED_COMPOSERS = ("squares", "in-context")
 READER: Changes = {
     ARCHITECTURE: "reader",
+    "bootstrap.model.reader_size": 32,
     # The reader guards the referent, so the generator may rewrite all the rest, and need not judge the state.
     "generator.max_deletion_rate": 1.0,
     "generator.state_only_share": 0.0,
@@ -115,7 +116,8 @@ def _grid(preset: str, facts: Facts, asked: Changes) -> Changes:
     changes: dict[str, object] = {"supports.ranking": "analogy", "supports.count": 3 * MOST_SQUARES}
     if has_reader:
         changes = {**READER, **changes, "supports.samples": usual.supports.samples}
-        changes |= {"bootstrap.far_share": 0.2, "bootstrap.model.splits_patches": facts.has_pictures}
+        changes |= {f"bootstrap.model.{verb}_patches": facts.has_pictures for verb in ("splits", "scales")}
+        changes["bootstrap.far_share"] = 0.2
         changes |= {"bootstrap.reader_restarts": 4, "bootstrap.nesting_steps": usual.bootstrap.steps // 2}
         # The reader often solves its task early.
         changes["bootstrap.trial_share"] = 0.45 * (preset in QUICK_PRESETS)

@@ -145,7 +145,7 @@ def test_joined_clauses_change_places_and_nested_ones_never_do():
 def test_building_equals_the_two_steps_and_the_seed_matters(small_gscan, paraphrased, tmp_path, capsys):
     arguments = ["data", "build", "nl-gscan", "--out", tmp_path / "a", "--seed", 3, "--fraction", 0.005]
     assert demogen(capsys, *arguments)[0] == 0
-    assert not list((tmp_path / "a").rglob("original"))
+    assert len(list((tmp_path / "a").rglob("demogen.json"))) == 1
     again = build_paraphrased("nl-gscan", tmp_path / "a", seed=3, fraction=0.005)
     assert again.content_hash == paraphrased.content_hash
     assert paraphrase_dataset(small_gscan.folder, tmp_path / "b", seed=4).content_hash != again.content_hash
