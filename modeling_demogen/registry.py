@@ -12,6 +12,7 @@ from .compose_in_context import InContextComposer
 from .compose_rewrites import RewritesComposer
 from .compose_squares import SquaresComposer
 from .compose_steps import Steps
+from .compose_wraps import WrapsComposer
 from .parts import Part
 from .propose_edits import EditProposer
 from .propose_examples import ExamplesProposer
@@ -38,6 +39,7 @@ BUILT_IN: dict[str, type[Part]] = {
     "squares": SquaresComposer,
     "in-context": InContextComposer,
     "rewrites": RewritesComposer,
+    "wraps": WrapsComposer,
     "goals": Goals,
     "steps": Steps,
 }

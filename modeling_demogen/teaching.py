@@ -7,7 +7,7 @@ import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ def span_of(instruction: str, words: Collection[str]) -> str:
 
 MOST_RIVALS_SHOWN = 3
 MOST_ACTIONS_SHOWN = 40
+ENOUGH_OTHERS, ENOUGH_CHANGED = 4, 2  # examples, and those that the phrase changes, to outweigh one
 
 
 class Example(NamedTuple):
@@ -76,6 +77,7 @@ class Lesson:
         rivals: Other rules that explain every example and disagree with `rule` elsewhere, likeliest first.
         like: A trained phrase whose set of actions `rule` took over.
         spares: Rules for a query that already has the stand-in of `rule`.
+        set_aside: The place of an example that the model answers otherwise, even but for the phrase.
     """
 
     rule: BaseRule
@@ -83,10 +85,15 @@ class Lesson:
     rivals: tuple[Rival, ...] = ()
     like: str | None = None
     spares: tuple[Swap, ...] = ()
+    set_aside: str | None = None
 
     def __str__(self) -> str:
         phrase, plural = self.rule.phrase, "s" * (self.examples > 1)
         lines = [f"{phrase!r}, from {self.examples} example{plural}: {self.rule.in_words()}."]
+        if self.set_aside:
+            lines.append(
+                f"  It does not explain {self.set_aside}: that example or the model's answer is wrong."
+            )
         if self.spares:
             others = " or ".join(repr(spare.stand_in) for spare in self.spares)
             lines.append(f"  In a query that has {self.rule.stand_in!r} too, it is read as {others}.")
@@ -256,15 +263,15 @@ def learn(bundle: Any, core: str, optional: str, examples: Sequence[Example]) ->
     """
     usage: Usage = bundle.usage
     instructions = _in_trained_words(examples, core, bundle.rules)
-    pairs = _without(bundle, optional, examples)
-    fits = explain(pairs)
+    everyone = _without(bundle, optional, examples)
+    fits, pairs, doubted = _explained(optional, everyone, examples)
     wrapping = [lesson_from(optional, fits, pairs, usage, bundle.symbols)] if fits else []
     rewriting = wrapping or [Lesson(weave, len(pairs)) for weave in find_weaves(optional, pairs)]
 
     # Only the models read a stand-in, and they know nothing of what was taught.
     taught = bundle.rules
     wordings = [words for words in usage.fillers(instructions, core) if not take_phrases(words, taught)[1]]
-    standing = _standing_in(bundle, core, examples, wordings, pairs)
+    standing = _standing_in(bundle, core, examples, wordings, everyone)
     if any(usage.closes_up(instruction, optional) for instruction in instructions) and rewriting:
         is_open = len({(fit.prefix, fit.suffix, fit.early) for fit in fits}) > 1
         standing = [
@@ -277,7 +284,7 @@ def learn(bundle: Any, core: str, optional: str, examples: Sequence[Example]) ->
     if not (standing or rewriting):
         raise InputError(_refusal(optional, examples, pairs))
     if not standing:
-        return rewriting[0]
+        return replace(rewriting[0], set_aside=doubted)
 
     taken = standing[0]
     # A longer wording of the same words adds nothing, as "small green" does not to "green".
@@ -291,6 +298,22 @@ def learn(bundle: Any, core: str, optional: str, examples: Sequence[Example]) ->
     rivals = [rule for rule in alike if has_state or rule not in spares]
     rivals += [lesson.rule for lesson in rewriting if isinstance(taken, Synonym)]
     return Lesson(taken, len(examples), tuple(map(Rival, rivals)), spares=tuple(spares))
+
+
+def _explained(
+    phrase: str, pairs: Sequence[Pair], examples: Sequence[Example]
+) -> tuple[list[Fit], Sequence[Pair], str | None]:
+    """The wrapping fits, the pairs that they or a weave explain, and the place of the one that is left out.
+
+    The model's plain answer is sometimes wrong, so one example in several must not stop the others.
+    """
+    for aside in (None, *range(len(pairs) if len(pairs) > ENOUGH_OTHERS else 0)):
+        kept = [pair for number, pair in enumerate(pairs) if number != aside]
+        if aside is not None and sum(pair.is_changed for pair in kept) < ENOUGH_CHANGED:
+            continue
+        if (fits := explain(kept)) or find_weaves(phrase, kept):
+            return fits, kept, None if aside is None else examples[aside].place
+    return [], pairs, None
 
 
 def _extends(rule: BaseRule, other: BaseRule) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .hub import SavedFiles
 from .records import InputError
-from .rules import has_phrase, is_symbols
+from .rules import BaseRule, has_phrase, is_symbols
 
 FILE = "usage.json"
 EDGE = ""  # stands for the start and the end of an instruction
@@ -23,12 +23,14 @@ class Usage:
     Attributes:
         followers: For each word, those that came right after it.
         wrapping: For each trained phrase that wraps actions, those that it `wraps` and those it `spares`.
+        rules: The whole rule of each of those phrases.
         actions: The common ones, in a bundle that has no processor to list them.
     """
 
     followers: dict[str, set[str]] = field(default_factory=dict)
     wrapping: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     actions: list[str] = field(default_factory=list)
+    rules: list[BaseRule] = field(default_factory=list)
 
     @classmethod
     def load(cls, files: SavedFiles) -> "Usage":
@@ -39,12 +41,14 @@ class Usage:
         if not all(is_symbols(sets[name]) for sets in wrapping.values() for name in ("wraps", "spares")):
             raise InputError(f"damaged: {FILE} does not list actions")
         followers = {word: set(after) for word, after in stored["followers"].items()}
-        return cls(followers, wrapping, stored.get("actions", []))
+        rules = list(map(BaseRule.from_dict, stored.get("rules", [])))
+        return cls(followers, wrapping, stored.get("actions", []), rules)
 
     def save(self, folder: Path) -> None:
         followers = {word: sorted(after) for word, after in sorted(self.followers.items())}
         stored = {"wrapping": self.wrapping, "followers": followers}
-        content = json.dumps(stored | ({"actions": self.actions} if self.actions else {}), ensure_ascii=False)
+        more = {"actions": self.actions, "rules": [rule.to_dict() for rule in self.rules]}
+        content = json.dumps(stored | {name: more[name] for name in more if more[name]}, ensure_ascii=False)
         (folder / FILE).write_text(content + "\n", encoding="utf-8")
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from demogen.datasets_scripts.storage import StoredDataset
+from demogen.train.workshop import is_solved_by
 from modeling_demogen import DemoGenModel, InputError
 from modeling_demogen.answering import Answering, Working
 from modeling_demogen.answers import same_text
@@ -84,14 +85,17 @@ def _is_right(
 
 
 def _best_scales(answering: Answering, trials: Trials) -> dict[str, float]:
-    """A composer that has itself judged the draft is left as it is."""
+    """A composer that has itself judged the draft is left as it is.
+
+    One that solves the held-out rows starts with the most say, since the solver then trains only briefly.
+    """
 
     def score(scales: Mapping[str, float]) -> int:
         return sum(
             _is_right(answering, each, gold, scales) for each, gold in trials if any(each.votes.values())
         )
 
-    scales: dict[str, float] = {}
+    scales = {name: max(SCALES) for name, one in answering.composers.items() if is_solved_by([one])}
     for name in (name for name, composer in answering.composers.items() if composer.draft_weight):
         best = max(({**scales, name: scale} for scale in SCALES), key=score)
         if score(best) >= score(scales) + LEAST_GAIN:

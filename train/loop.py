@@ -111,21 +111,25 @@ def train(
         scaler.load_state_dict(done["scaler"])
 
     curve: Curve = done["curve"]
-    losses = []
+    losses, weights = [], list(model.parameters())
+    # `torch.manual_seed` formats a traceback for each kind of device that is not in use, in a millisecond.
+    seed_torch = (
+        torch.default_generator.manual_seed if accelerator.device.type == "cpu" else torch.manual_seed
+    )
     with (
         progress(stage.name, total=settings.steps, initial=done["step"], unit="step") as bar,
         _without_denormals(),
     ):
         for step in range(done["step"], settings.steps):
             random = np.random.default_rng([stage.seed, step])
-            torch.manual_seed(int(random.integers(1 << 62)) + accelerator.process_index)
+            seed_torch(int(random.integers(1 << 62)) + accelerator.process_index)
             for group in optimizer.param_groups:
                 group["lr"] = learning_rate(settings, step)
             batch = make_batch(step, random)
             losses.append(_accumulate_gradient(accelerator, scaler, stepped, batch, objective))
             scaler.unscale_(optimizer)
             if settings.max_grad_norm is not None:
-                accelerator.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
+                accelerator.clip_grad_norm_(weights, settings.max_grad_norm)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()

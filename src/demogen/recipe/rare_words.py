@@ -19,7 +19,7 @@ from modeling_demogen import DemoGenModel
 from modeling_demogen.modeling_bundle import QUERY_FIELDS
 from modeling_demogen.parts import Query
 from modeling_demogen.records import Record, clean_instruction
-from modeling_demogen.rules import Fit, Pair, explain_most, has_phrase, without_phrase
+from modeling_demogen.rules import Fit, Pair, Rule, explain_most, has_phrase, without_phrase
 from modeling_demogen.teaching import Lesson, lesson_from
 from modeling_demogen.usage import EDGE, Usage
 
@@ -200,6 +200,7 @@ def _note_wrapping(bundle: DemoGenModel, data: StoredDataset, words: Sequence[_W
     for phrase, fit in sorted(shortest.items(), key=lambda entry: -len(entry[1].wrapped | entry[1].spared)):
         wraps = fit.wrapped | (set(bundle.symbols) - fit.spared - added)
         bundle.usage.wrapping[phrase] = {"wraps": sorted(wraps), "spares": sorted(fit.spared)}
+        bundle.usage.rules.append(Rule(phrase, tuple(sorted(wraps)), fit.prefix, fit.suffix, fit.early))
 
 
 def _patterns(actions: Sequence[str]) -> set[tuple[str, ...]]:
