@@ -12,7 +12,7 @@ from .compose_in_context import InContextComposer
 from .compose_rewrites import RewritesComposer
 from .compose_squares import SquaresComposer
 from .compose_steps import Steps
-from .compose_wraps import WrapsComposer
+from .compose_wraps import Wraps
 from .parts import Part
 from .propose_edits import EditProposer
 from .propose_examples import ExamplesProposer
@@ -39,7 +39,7 @@ BUILT_IN: dict[str, type[Part]] = {
     "squares": SquaresComposer,
     "in-context": InContextComposer,
     "rewrites": RewritesComposer,
-    "wraps": WrapsComposer,
+    "wraps": Wraps,
     "goals": Goals,
     "steps": Steps,
 }

@@ -90,7 +90,6 @@ class BootstrapSolver(OnModels, Solver):
             draft.familiar = is_familiar
             # The bootstrap may have cut such a draft to a length that it knows.
             draft.doubted = len(draft.actions) >= LONG_SHARE * longest and draft.probability < SURE_DRAFT
-            draft.doubted |= len(draft.actions) > longest
         if grounding is None:
             return
         checked = grounding.check(episodes, processor, model)

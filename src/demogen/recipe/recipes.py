@@ -19,7 +19,7 @@ from modeling_demogen.registry import find_part
 
 # Each recipe's solver, proposers and composers.
 PARTS: dict[str, tuple[str, tuple[str, ...], tuple[str, ...]]] = {
-    "grid": ("bootstrap", ("demogen", "goals"), ("squares", "wraps", "goals")),
+    "grid": ("bootstrap", ("demogen", "wraps", "goals"), ("squares", "wraps", "goals")),
     "text": ("copying", ("grammar", "steps", "edits", "examples"), ("grammar", "steps", "rewrites")),
     "paper": ("bootstrap", ("demogen",), ("in-context",)),
     "veto": ("bootstrap", ("demogen",), ("in-context",)),
