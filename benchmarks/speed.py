@@ -1,9 +1,8 @@
-"""Time release 0.1 and the working tree in one run. It needs Linux, two idle cores and the git history.
+"""Time release 0.2 and the working tree in one run. It needs Linux, two idle cores and the git history.
 
-python benchmarks/speed.py  # about a quarter of an hour; writes results/speed.json
+python benchmarks/speed.py  # about ten minutes; writes results/speed.json
 
-The release uses one core, so it runs on one while the working tree runs on the other. Then the working tree
-has both. Each scores and predicts with its own checkpoints/gscan.
+Each has both cores in turn, and scores and predicts with its own checkpoints/gscan.
 """
 
 import argparse
@@ -12,14 +11,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from measure import ROOT, measure, measure_command, read, record, sizes
 
-RELEASE = "e96adae"
-REPEATS = 5  # of a short command, whose best time counts
+RELEASE = "2120035"
+REPEATS = 3  # of a short command, whose best time counts
 
 
 def importable(tree: Path, links: Path) -> Path:
@@ -60,16 +58,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--fraction", type=float, default=0.05, help="of gSCAN's test examples, to score")
     fraction = parser.parse_args().fraction
-    first, second = sorted(os.sched_getaffinity(0))[:2]
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (release := folder / "tree").mkdir()
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, stdout=subprocess.PIPE, check=True)
         subprocess.run(["tar", "x", "-C", release], input=archive.stdout, check=True)
         measure("data", "build", "gscan", "--fraction", fraction, "--out", data := folder / "data")
-        earlier = pool.submit(timings, release, [first], data, folder / "release")
-        found = {"one_core": timings(ROOT, [second], data, folder / "one"), "release": earlier.result()}
-        found["two_cores"] = timings(ROOT, [first, second], data, folder / "two")
+        found = {
+            name: timings(tree, cores, data, folder / name)
+            for name, tree in (("release", release), ("now", ROOT))
+        }
         scored = sum(size for split, size in sizes(data).items() if split.startswith("test"))
     record("speed", {"release_commit": RELEASE, "examples_scored": scored, **found})
     print(json.dumps(found, indent=1))

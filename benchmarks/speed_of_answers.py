@@ -18,7 +18,7 @@ from demogen import cli
 from demogen.datasets_scripts.storage import open_dataset
 from modeling_demogen import DemoGenModel
 
-BATCHED, SINGLE = 4096, 100  # queries like training's
+BATCHED, SINGLE = 2048, 40  # queries like training's
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -38,12 +38,15 @@ def main(model: str, source: str, out: str) -> None:
     queries = list(islice(rows, BATCHED))
     bundle.predict(queries[:8])  # a warm-up
     single = median(seconds(lambda query=query: bundle.predict(query)) for query in queries[:SINGLE])
+    new = list(data.rows("test_h", SINGLE, columns=["instruction", "state"]))
+    unfamiliar = median(seconds(lambda query=query: bundle.predict(query)) for query in new)
     with TemporaryDirectory() as folder:
         (path := Path(folder, "queries.jsonl")).write_text("".join(json.dumps(one) + "\n" for one in queries))
         batched = command("predict", model, "--input", path)
     tests = [split for split in data.sizes if split.startswith("test")]
     figures = {
         "one_query_ms": round(1000 * single),
+        "unfamiliar_query_ms": round(1000 * unfamiliar),
         "batched_ms": round(1000 * batched / len(queries), 2),
         "scoring_seconds": command("evaluate", model, "--data", source, "--splits", *tests),
     }

@@ -26,6 +26,7 @@ from .records import POSITION, Entity, InputError, Record, Value, clean_state, f
 GROUNDING_FILE = "grounding.json"
 FORMAT_VERSION = 1
 EPISODES_AT_ONCE = 512
+_FATAL_RULES = ("present", "contrast", "single 1/")
 NO_MATCH = "nothing in the state matches the instruction"
 SEVERAL_MATCH = "several things in the state match the instruction equally well"
 ENDS: dict[str, Callable[..., Any]] = {"least": min, "greatest": max}
@@ -152,9 +153,7 @@ class Grounding:
         binding = {rule: found for rule, found in tested.items() if self.binds(rule, scene.words)}
         lacks = list(self._lacks(scene.entities))
         warnings = [*(lack for _, lack in lacks), *(each for found in binding.values() for each in found)]
-        fatal = [
-            each for rule in binding if rule.startswith(("present", "single 1/")) for each in binding[rule]
-        ]
+        fatal = [each for rule in binding if rule.startswith(_FATAL_RULES) for each in binding[rule]]
         fatal += [lack for row, lack in lacks if row < self.has_agent or row == referent]
         # A phrase that need not be single is only a part of the description, so its match may be another's.
         is_settled = any(rule.startswith("single 1/") for rule in binding)

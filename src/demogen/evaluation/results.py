@@ -22,6 +22,7 @@ WITHOUT_RULES = "exact_match_without_rules"
 # refused, its value in the breakdown's column, and whether its referent is the target (None if it has none).
 Outcome = dict[str, Any]
 _NOT_COUNTS = (UNSEEN, "error", "group", "confidence", "referent", "composed")
+SURE = 0.9  # the confidence above which an answer counts as sure
 _COVERAGE_POINTS = 20
 _CAUSES_KEPT = 10
 
@@ -98,6 +99,8 @@ def _doubts(outcomes: Sequence[Outcome]) -> dict[str, Any]:
             scores[name] = _share([each for each in answers if each["warned"] == warned], "correct")
     if rated := [outcome for outcome in outcomes if "confidence" in outcome]:
         scores["confidence_auroc"] = auroc([e["confidence"] for e in rated], [e["correct"] for e in rated])
+        sure = [each for each in rated if each["confidence"] > SURE]
+        scores |= {"sure": len(sure), "exact_match_when_sure": _share(sure, "correct")}
         surest = np.cumsum([each["correct"] for each in sorted(rated, key=lambda each: -each["confidence"])])
         kept = np.unique(np.linspace(0, len(rated), _COVERAGE_POINTS + 1).astype(int))[1:].tolist()
         scores["coverage"] = [[round(n / len(outcomes), 4), round(int(surest[n - 1]) / n, 4)] for n in kept]
