@@ -25,6 +25,7 @@ BUNDLE = ROOT / "checkpoints" / "gscan"
 PUBLISHED = ROOT.parent / "shared" / "reference"
 SEED = 11  # the cpu preset's, for its data too
 SEEDS = (SEED, SEED + 1, SEED + 2)
+FRESH_SEEDS = (31, 32, 33)  # of grids, whose earlier seeds were looked at while the recipe was designed
 VETO = RUNS / "veto" / f"seed-{SEED}"
 COMBINATIONS = ["push-hesitantly", "pull-hesitantly", "walk-spinning", "push-zigzagging", "pull-zigzagging"]
 SCAN = {
@@ -54,6 +55,8 @@ COMPARED = {
 }
 CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
 OTHER_SCRIPTS = [
+    *("real_language.py", "real_language.py --label t5-small -- --pretrained google-t5/t5-small"),
+    f"prompts.py runs/real-language/default/template-anon/seed-{SEED}",
     *("llm.py demogen", "llm.py none", "batches.py", "speed.py", "training_rate.py"),
     *("teaching.py split-g invented held-out known-meanings primitive", "tables.py"),
 ]
@@ -71,7 +74,7 @@ def headline(arguments: list[str]) -> None:
 
 def seeds(arguments: list[str]) -> None:
     """The whole recipe again, each time with new data. The arguments are the seeds."""
-    for seed in arguments or range(SEED + 1, SEED + 5):
+    for seed in arguments or FRESH_SEEDS:
         _run(f"seeds/seed-{seed}", "--seed", seed, "--data-seed", seed, "--limit", 1000)
 
 
@@ -100,8 +103,7 @@ def grids(arguments: list[str]) -> None:
     """The rover of examples/, with new data for each seed, and gSCAN's length split."""
     from held_out import hold_out_long
 
-    # The vote was designed on the rover of the first seed.
-    for name, seed in _chosen(arguments, ["rover", "length"], [seed + 1 for seed in SEEDS]):
+    for name, seed in _chosen(arguments, ["rover", "length"], FRESH_SEEDS):
         if name == "length":
             data = hold_out_long(_benchmark("gscan"), RUNS / "data" / name)
         else:
@@ -152,8 +154,8 @@ def cogs(arguments: list[str]) -> None:
     data = _imported("cogs", PUBLISHED / "cogs", "--columns", "instruction,actions,case")
     for _, seed in _chosen(arguments, ["cogs"]):
         name = f"cogs/seed-{seed}"
-        _run(name, "--data", data, "--seed", seed, "--limit", 1000)
-        kept = ["--limit", 1000, "--seed", seed, "--out", RUNS / name / "predictions", "--by", "case"]
+        _run(name, "--data", data, "--seed", seed, "--limit", 4000)
+        kept = ["--limit", 4000, "--seed", seed, "--out", RUNS / name / "predictions", "--by", "case"]
         record(f"cogs/by-case-{seed}", _printed("evaluate", RUNS / name, "--data", data, *kept))
 
 
@@ -191,8 +193,8 @@ def voters(arguments: list[str]) -> None:
 
 def benchmarks(arguments: list[str]) -> None:
     """The paper's other benchmarks: build, train and score."""
-    for name, seed in _chosen(arguments, BENCHMARKS):
-        options = ["--preset", "cpu-long", "--data", _benchmark(name), "--seed", seed, "--limit", 500]
+    for name, seed in _chosen(arguments, BENCHMARKS, FRESH_SEEDS):
+        options = ["--data", _benchmark(name), "--seed", seed, "--limit", 500]
         _run(f"benchmarks/{name}/seed-{seed}", *options)
 
 
@@ -314,7 +316,8 @@ def _run(name: str, *options: object) -> None:
 
 def _commit_bundle(run: Path, checkpoint: Path) -> None:
     shutil.rmtree(checkpoint, ignore_errors=True)
-    shutil.copytree(run / "model", checkpoint, ignore=shutil.ignore_patterns("started_with.json"))
+    code_and_stamp = shutil.ignore_patterns("*.py", "CODE_NOTICE.txt", "started_with.json")
+    shutil.copytree(run / "model", checkpoint, ignore=code_and_stamp)
 
 
 def _record_run(name: str, **more: object) -> None:

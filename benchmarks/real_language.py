@@ -1,6 +1,6 @@
 """The default recipe on language that people wrote, and on examples/assistant.
 
-python benchmarks/real_language.py                       # every task, with three seeds (TOP has one)
+python benchmarks/real_language.py                       # every task, with three seeds
 python benchmarks/real_language.py standard-anon top 11  # some tasks and seeds
 python benchmarks/real_language.py standard --label t5-small -- --pretrained google-t5/t5-small
 
@@ -12,7 +12,7 @@ import gzip
 import sys
 from pathlib import Path
 
-from experiments import PUBLISHED, RUNS, SEED, SEEDS, _imported, _printed, _run
+from experiments import PUBLISHED, RUNS, SEEDS, _imported, _printed, _run
 from measure import ROOT, measure_command, read, record
 
 GEOQUERY = ["standard-anon", "standard", "template-anon", "tmcd-anon", "length-anon"]
@@ -69,7 +69,7 @@ def main() -> None:
     if flags and options.label == "default":
         parser.error("give a --label with flags for `demogen run`")
     for task in tasks or TASKS:
-        for seed in seeds or ([SEED] if task == "top" else SEEDS):
+        for seed in seeds or SEEDS:
             run(task, seed, options.label, flags)
 
 

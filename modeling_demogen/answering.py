@@ -189,8 +189,8 @@ class Answering:
         return self.accepts(text) and (self.validator is None or bool(self.validator(text)))
 
     def _is_settled(self, work: Working) -> bool:
-        scales = self.config.scales
-        return any(scales.get(n, 1.0) * one.weight >= SETTLING for n in work.votes for one in work.votes[n])
+        """Whatever the `scales`, which are chosen on the votes that this leaves."""
+        return any(one.weight >= SETTLING for votes in work.votes.values() for one in votes)
 
     def _proposed(self, name: str, work: Sequence[Working]) -> list[list[Record]]:
         if not work:

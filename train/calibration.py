@@ -85,9 +85,9 @@ def _is_right(
 
 
 def _best_scales(answering: Answering, trials: Trials) -> dict[str, float]:
-    """A composer that has itself judged the draft is left as it is.
+    """A composer keeps its say if it has itself judged the draft, or solves the held-out rows.
 
-    One that solves the held-out rows starts with the most say, since the solver then trains only briefly.
+    Beside the latter the solver trains only briefly, and a few easy rows must not let it win hard ones.
     """
 
     def score(scales: Mapping[str, float]) -> int:
@@ -95,8 +95,10 @@ def _best_scales(answering: Answering, trials: Trials) -> dict[str, float]:
             _is_right(answering, each, gold, scales) for each, gold in trials if any(each.votes.values())
         )
 
-    scales = {name: max(SCALES) for name, one in answering.composers.items() if is_solved_by([one])}
-    for name in (name for name, composer in answering.composers.items() if composer.draft_weight):
+    scales: dict[str, float] = {}
+    for name, composer in answering.composers.items():
+        if not composer.draft_weight or is_solved_by([composer]):
+            continue
         best = max(({**scales, name: scale} for scale in SCALES), key=score)
         if score(best) >= score(scales) + LEAST_GAIN:
             scales = best
