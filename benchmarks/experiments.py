@@ -194,7 +194,7 @@ def voters(arguments: list[str]) -> None:
 def benchmarks(arguments: list[str]) -> None:
     """The paper's other benchmarks: build, train and score."""
     for name, seed in _chosen(arguments, BENCHMARKS, FRESH_SEEDS):
-        options = ["--data", _benchmark(name), "--seed", seed, "--limit", 500]
+        options = ["--preset", "cpu-long", "--data", _benchmark(name), "--seed", seed, "--limit", 500]
         _run(f"benchmarks/{name}/seed-{seed}", *options)
 
 

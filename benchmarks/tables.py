@@ -8,21 +8,19 @@ A table stands between `<!-- table: NAME -->` and `<!-- end -->`. One without re
 import argparse
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from statistics import fmean
-from typing import Any
 
-from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, COMPARED_SPLITS, SCAN, STRATEGIES, STRUCTURAL
+import tables_of_text  # noqa: F401 (it adds its tables)
+from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, COMPARED_SPLITS, STRATEGIES
 from measure import ROOT, read
+from table_parts import SCORED_HEAD, TABLES, Results, Row, mean_of, of, one, scored, several, table
 
 from demogen.analyses.support_quality import CRITERIA
 from demogen.evaluation.paper_figures import COVERAGE_ON_H, REMOVAL_ON_H, SCORES, VALIDITY
 from demogen.evaluation.results import wilson_interval
 from demogen.llm_eval.figure_10 import figure_10
-
-Results = dict[str, Any]
-Row = Sequence[object]
 
 A_TO_H = [f"test_{letter}" for letter in "abcdefgh"]
 A_AND_H = ["test_a", "test_h"]
@@ -37,22 +35,17 @@ CLAIMS = {
     "ft": ("Transformer fine-tuned on the supports", "ft"),
 }
 LANGUAGE_MODELS = {"demogen": "LoRA with supports", "none": "LoRA without supports"}
+DOUBTED = {
+    "gscan": "gSCAN",
+    "nl-gscan": "NL-gSCAN",
+    "nl-gscan-images": "its pictures",
+    "reascan": "ReaSCAN",
+    "kitchen": "kitchen",
+}
+UNANSWERABLE = ("no_referent", "several_referents")
+RATED = ("real-language/default", "benchmarks", "grids", "steps", "own-tasks", "scan")
 FEW_AND_MANY = ("examples_1", "examples_5")  # of the trials of teaching
-TABLES: dict[str, Callable[[], list[Row]]] = {}
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-def table(make: Callable[[], list[Row]]) -> Callable[[], list[Row]]:
-    TABLES[make.__name__] = make
-    return make
-
-
-def one(name: str) -> Results:
-    return read(ROOT / "results" / f"{name}.json")
-
-
-def several(pattern: str) -> list[Results]:
-    return [read(path) for path in sorted((ROOT / "results").glob(f"{pattern}.json"))]
 
 
 def every_seed() -> list[Results]:
@@ -110,34 +103,6 @@ def headline() -> list[Row]:
     ]
 
 
-def scored(label: str, parts: Sequence[Results]) -> Row:
-    """One row for a split, or for a part of one, from each seed's scores on it."""
-    if not parts:
-        return [label, "not run", "", "", ""]
-    ours, alone = ([part[name] for part in parts] for name in ("exact_match", "bootstrap_exact_match"))
-    examples = f"{round(fmean(part['examples'] for part in parts)):,}"
-    return [label, fmean(ours), ", ".join(f"{value:.3f}" for value in ours), fmean(alone), examples]
-
-
-def of(pattern: str, split: str) -> list[Results]:
-    return [run["splits"][split] for run in several(pattern)]
-
-
-def cogs_cases(is_wanted: Callable[[str], bool]) -> list[Results]:
-    """Each seed's scores on some cases of `gen`, pooled."""
-    pooled = []
-    for split in of("cogs/by-case-*", "gen"):
-        parts = [part for case, part in split["by"]["case"].items() if is_wanted(case)]
-        counts = [part["examples"] for part in parts]
-        names = ("exact_match", "bootstrap_exact_match")
-        pooled.append({name: fmean([part[name] for part in parts], counts) for name in names})
-        pooled[-1]["examples"] = sum(counts)
-    return pooled
-
-
-SCORED_HEAD = ["Exact match", "Mean", "Each seed", "Bootstrap alone", "Examples"]
-
-
 @table
 def composition() -> list[Row]:
     paraphrased = of("benchmarks/nl-gscan/*", "test_h")
@@ -164,40 +129,6 @@ def composition() -> list[Row]:
     ]
 
 
-def structure_rows() -> Iterator[tuple[str, str, list[Results], list[Results]]]:
-    """Each row's label, its name in grammar_alone.py, its whole runs, and their scores."""
-    labels = {name: name.replace("-", " ") for name in SCAN} | {"mcd1": "MCD1"}
-    for name, label in (labels | {"renamed": "add jump, all names changed"}).items():
-        yield f"SCAN {label}", f"scan-{name}/test", several(f"scan/{name}/*"), of(f"scan/{name}/*", "test")
-    runs = several("cogs/seed-*")
-    yield "COGS, 18 lexical cases", "cogs/lexical", runs, cogs_cases(lambda case: case not in STRUCTURAL)
-    for name, label in STRUCTURAL.items():
-        yield f"COGS {label}", f"cogs/{name}", runs, cogs_cases(name.__eq__)
-    for name in ("tmcd-anon", "length-anon"):
-        pattern = f"real-language/default/{name}/seed-*"
-        yield f"GeoQuery `{name}`", f"geoquery-{name}/test", several(pattern), of(pattern, "test")
-
-
-@table
-def structure() -> list[Row]:
-    head = ["Whole run", "Each seed", "Solver alone", "Examples", "CPU seconds", "Grammar alone", "Each seed"]
-    rows: list[Row] = [["Exact match", *head]]
-    for label, name, runs, parts in structure_rows():
-        data, _, split = name.partition("/")
-        alone = [found["splits"][split]["exact_match"] for found in several(f"grammar-alone/{data}/*")]
-        costs = [run["cost"]["cpu_seconds"] for run in runs if "cost" in run]
-        grammar = [fmean(alone), ", ".join(f"{value:.3f}" for value in alone)] if alone else ["not run", ""]
-        rows.append([*scored(label, parts), round(fmean(costs)) if costs else "", *grammar])
-    return rows
-
-
-@table
-def highlights() -> list[Row]:
-    shown = ("SCAN add jump", "SCAN length", "SCAN MCD1", "COGS, 18 lexical cases", "COGS PP recursion")
-    rows = [[label, ours, alone] for label, ours, _, alone, *_ in structure() if label in shown]
-    return [["Exact match", "Mean", "Solver alone"], *rows]
-
-
 @table
 def voters() -> list[Row]:
     rows: list[Row] = [["Exact match", "Bootstrap alone", "Composer and draft", "Rewrites and draft"]]
@@ -211,38 +142,44 @@ def voters() -> list[Row]:
 
 @table
 def doubts() -> list[Row]:
-    found = [one(f"doubts-{task}") for task in ("gscan", "kitchen")]
-    figures = [each["mean"] for each in found]
-    return [
-        ["", "gSCAN", "kitchen"],
-        ["Runs", *(len(each["runs"]) for each in found)],
-        ["Warned: no referent", *(each["no_referent_warned"] for each in figures)],
-        ["Warned: several referents", *(each["several_referents_warned"] for each in figures)],
-        ["Warned: malformed", *(each["malformed_warned"] for each in figures)],
-        ["Warned: sound, on the worst split", *(max(each["sound_warned"].values()) for each in figures)],
-        ["`referent` is the target", *(each["referent_is_target"] for each in figures)],
-    ]
+    head = ["Share refused", "Runs", "Nothing matches", "Several match", "Sound", "Sound, warned of"]
+    rows: list[Row] = [head]
+    for name, label in DOUBTED.items():
+        for runs in (found["runs"] for found in several(f"doubts-{name}")):
+            faulty = (mean_of((run["faults"][kind] for run in runs), "refused") for kind in UNANSWERABLE)
+            sound = (
+                max(mean_of((run["sound"][split] for run in runs), share) for split in runs[0]["sound"])
+                for share in ("refused", "warned")
+            )
+            rows.append([label, len(runs), *faulty, *sound])
+    return rows
 
 
 @table
 def confidence() -> list[Row]:
-    rows: list[Row] = [["Split", "Exact match", "Familiar", "Warned", "AUROC of `confidence`"]]
-    hard = {f"ReaSCAN {name.upper()}": ("benchmarks/reascan/*", f"test_{name}") for name in ("c1", "c2")}
-    hard |= {f"NL-gSCAN {name.upper()}": ("benchmarks/nl-gscan/*", f"test_{name}") for name in "ah"}
-    for label, where in hard.items():
-        for split in of(*where)[:1]:
-            shares = [split.get(name, 0) / split["examples"] for name in ("familiar", "warned")]
-            rows.append([label, split["exact_match"], *shares, split["confidence_auroc"] or ""])
+    """Every split of a default run on which over 5% of answers are wrong."""
+    rows: list[Row] = [["Split", "Exact match", "AUROC", "Share over 0.9", "Right among those"]]
+    folders = (path for family in RATED for path in sorted((ROOT / "results" / family).iterdir()))
+    for folder in folders:
+        runs = [read(path)["splits"] for path in sorted(folder.glob("seed-*.json"))]
+        for split in (split for split in runs[0] if split.startswith("test")):
+            parts = [run[split] for run in runs if "sure" in run[split]]
+            if parts and mean_of(parts) < 0.95:
+                rated = [part for part in parts if part["confidence_auroc"] is not None]
+                sure = sum(part["sure"] for part in parts)
+                right = sum(part["sure"] * (part["exact_match_when_sure"] or 0) for part in parts)
+                shares = sure / sum(part["examples"] for part in parts), right / sure if sure else ""
+                label = f"`{folder.name}`, `{split}`"
+                rows.append([label, mean_of(parts), mean_of(rated, "confidence_auroc"), *shares])
     return rows
 
 
 @table
 def seeds() -> list[Row]:
-    runs = every_seed()
     return [
         ["Seed", *titles(A_TO_H)],
-        *([run["seed"], *scores(run, A_TO_H)] for run in runs),
-        ["`--system veto`, mean of five", *means(several("veto/seed-*"), A_TO_H)],
+        *([run["seed"], *scores(run, A_TO_H)] for run in every_seed()),
+        ["`--recipe veto`, mean of five", *means(several("veto/seed-*"), A_TO_H)],
     ]
 
 
@@ -253,12 +190,13 @@ def speed() -> list[Row]:
         "`demogen run`, seconds": lambda part: part["run"]["wall_seconds"],
         f"Scoring {found['examples_scored']:,} test examples, seconds": lambda part: part["scoring_seconds"],
         "`demogen predict` on a file, ms a query": lambda part: part["batched_ms"],
-        "One query, median ms": lambda part: part["one_query_ms"],
+        "One familiar query, median ms": lambda part: part["one_query_ms"],
+        "One unfamiliar query, median ms": lambda part: part["unfamiliar_query_ms"],
         "`demogen data import` of a small file, seconds": lambda part: part["import_seconds"],
         "`demogen --help`, seconds": lambda part: part["help_seconds"],
     }
-    parts = [found[name] for name in ("release", "one_core", "two_cores")]
-    rows: list[Row] = [["", "Release 0.1", "One core", "Two cores", "Times faster"]]
+    parts = [found[name] for name in ("release", "now")]
+    rows: list[Row] = [["", "Commit " + found["release_commit"], "Now", "Times faster"]]
     for label, read_from in measures.items():
         values = [read_from(part) for part in parts]
         rows.append([label, *(f"{value:g}" for value in values), f"{values[0] / values[-1]:.1f}"])
@@ -369,15 +307,11 @@ def grids() -> list[Row]:
 
 
 @table
-def steps() -> list[Row]:
+def rooms() -> list[Row]:
     goals = {"one": "one goal", "two": "two goals", "three": "three goals"}
     return [
         SCORED_HEAD,
         *(scored(f"rooms, {label}", of("steps/rooms/*", f"test_{split}")) for split, label in goals.items()),
-        *(
-            scored(f"PCFG SET {name}", of(f"steps/{name}/*", "test"))
-            for name in ("systematicity", "productivity")
-        ),
     ]
 
 

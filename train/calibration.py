@@ -1,9 +1,10 @@
 """What a bundle learns of its own answers on held-out rows: each composer's say, and how sure to be."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow.compute as pc
@@ -16,13 +17,14 @@ from modeling_demogen.answers import same_text
 from modeling_demogen.form import Form
 from modeling_demogen.modeling_bundle import QUERY_FIELDS
 from modeling_demogen.records import Record
-from modeling_demogen.vote import UNLIKE_TRAINING, log_odds, source_of
+from modeling_demogen.vote import log_odds, source_of
 
 EXAMPLES = 256
 COMPOSED = 128  # of them, which are also answered as if they were unfamiliar
 SCALES = (0.5, 2.0, 0.25, 4.0, 0.0)  # tried for a composer's votes, the nearest to 1 first
 LEAST_GAIN = 2  # rows. One more right answer may well be chance
-ODD_SHARE = 0.02  # of dev, above which an odd wording is too common to warn of
+WORDINGS = 2048  # rows of train
+ODD_SHARE = 0.02  # of those, above which an odd wording is too common to warn of
 LEAST_SLOPE = 0.1  # so that more evidence never means less confidence
 NEWTON_STEPS = 50
 
@@ -45,8 +47,7 @@ def calibrate(bundle: DemoGenModel, data: StoredDataset, hard: Sequence[Record] 
     answering, config = bundle.answering(), bundle.config
     dev = _drafted(bundle, list(data.rows("dev", EXAMPLES, config.seed, columns)))
     trials = [*dev, *_drafted(bundle, hard)]
-    odd = sum(UNLIKE_TRAINING in each.draft.warnings for each, _ in dev)
-    config.checks_wording = odd <= max(1, ODD_SHARE * len(dev))
+    config.checks_wording = _has_fixed_wording(data)
     answering.worked_out([each for each, _ in trials])
     config.scales = _best_scales(answering, trials)
     if not hard and not all(composer.always for composer in answering.composers.values()):
@@ -66,6 +67,14 @@ def calibrate(bundle: DemoGenModel, data: StoredDataset, hard: Sequence[Record] 
     config.calibration = {
         name: fit_line(*zip(*found, strict=True)) for name, found in sorted(by_source.items())
     }
+
+
+def _has_fixed_wording(data: StoredDataset) -> bool:
+    """Whether few rows have two neighbouring words that no other has. `dev` may share train's templates."""
+    rows = data.rows("train", WORDINGS, columns=["instruction"])
+    pairs = [set(pairwise(row["instruction"].casefold().split())) for row in rows]
+    counts = Counter(pair for own in pairs for pair in own)
+    return sum(any(counts[pair] == 1 for pair in own) for own in pairs) <= max(1, ODD_SHARE * len(pairs))
 
 
 def _drafted(bundle: DemoGenModel, rows: Sequence[Record]) -> Trials:
