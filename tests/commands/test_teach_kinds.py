@@ -65,3 +65,28 @@ def test_another_word_for_a_taught_one_gets_a_rule_of_its_own(taught):
     bundle, query = copy.deepcopy(taught[0]), warily("push a red circle")
     bundle.teach(warily("walk to a red circle"))
     assert bundle.predict(query)["actions"] == query["actions"]
+
+
+def test_four_examples_that_agree_teach_their_rule_and_the_fifth_is_named():
+    texts = [
+        "walk to a red circle",
+        "push a square",
+        "pull a green circle",
+        "walk to a square",
+        "pull a square",
+    ]
+    examples = [
+        row
+        | {
+            "instruction": f"{row['instruction']} daxly",
+            "actions": [b for a in row["actions"] for b in (a, "hop")],
+        }
+        for row in map(example, texts)
+    ]
+    examples[1]["actions"] = ["walk", "hop", *examples[1]["actions"]]
+    bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
+    with pytest.raises(InputError, match="example 2: no rule"):
+        bundle.teach(examples[:4])
+    [lesson] = bundle.teach(examples)
+    assert (lesson.rule.suffix, lesson.examples) == (("hop",), 4)
+    assert "does not explain example 2" in str(lesson)

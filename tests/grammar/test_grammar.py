@@ -198,3 +198,20 @@ def test_ten_times_the_rows_take_under_twelve_times_the_steps(monkeypatch):
         return sum(spent)
 
     assert 0 < steps(400) < 12 * steps(40)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_word_that_training_has_beside_only_one_partner_still_acts_on_the_others(seed):
+    """Held-out rows cannot tell "very X1 -> X1 X1" from "very -> UP UP" with a rule that drops "up"."""
+    phrases = {
+        f"{verb} {very} {way}".replace("  ", " "): [way.upper()] * (1 + bool(very)) + [verb.upper()]
+        for verb in ("hop", "run", "sit")
+        for very in ("", "very")
+        for way in ("up", "down")
+    } | {verb: [verb.upper()] for verb in ("hop", "run", "sit")}
+    pairs = {f"{a} then {b}": phrases[a] + phrases[b] for a in phrases for b in phrases} | phrases
+    rows = [{"instruction": text, "actions": actions} for text, actions in pairs.items()]
+    random.Random(seed).shuffle(rows)
+    new = [row for row in rows if "very down" in row["instruction"]]
+    known = [row for row in rows if row not in new]
+    assert answers(fitted(known[30:], known[:30]), new) == [row["actions"] for row in new]

@@ -7,7 +7,7 @@ import pytest
 from demogen.datasets_scripts.worlds import find_world
 from demogen.train.grounding import learn_grounding
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.grounding import Grounding, given_entity
+from modeling_demogen.grounding import NO_MATCH, SEVERAL_MATCH, Grounding, Pick, Scene, given_entity
 from tests.helpers import TRAINED_BUNDLE, random_model
 
 GSCAN = find_world("gscan")
@@ -145,3 +145,19 @@ def test_a_grounding_survives_json(groundings):
 def test_a_damaged_grounding_is_refused(change, cause):
     with pytest.raises(InputError, match=cause):
         Grounding.from_dict(Grounding().to_dict() | change)
+
+
+@pytest.mark.parametrize(
+    ("best", "second", "refusal"),
+    [(6, -6, None), (-0.5, -6, None), (-3, -9, NO_MATCH), (6, 2, SEVERAL_MATCH), (-0.5, -0.6, SEVERAL_MATCH)],
+)
+def test_where_no_word_names_a_value_the_readers_own_scores_refuse_a_query(best, second, refusal):
+    grounding = Grounding.from_dict(json.loads(json.dumps(Grounding(tie=0.3, bar=(-1.0, 0.0)).to_dict())))
+    found = grounding.judge(Scene(["push", "it"], [CIRCLE, SQUARE]), Pick(0, 0.9, best - second, best))
+    assert (found.refusal, found.referent) == (refusal, None if refusal == NO_MATCH else 0)
+
+
+def test_a_size_word_with_nothing_to_compare_is_refused(bundle):
+    found = bundle.predict({"instruction": "push a small circle", "state": [AGENT, CIRCLE, SQUARE]})
+    assert found["actions"] is None
+    assert "no second such thing" in found["refusal"]

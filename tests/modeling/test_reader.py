@@ -11,7 +11,8 @@ from demogen.train.meanings import find_known_manners, find_referring_words
 from modeling_demogen import DemoGenProcessor, InputError, SupportSettings
 from modeling_demogen.episodes import FIRST_ID, Episode, collate, pad
 from modeling_demogen.frame import without_agent
-from modeling_demogen.modeling_reader import REACH, REFERENT, colour_and_outline
+from modeling_demogen.modeling_patches import colour_and_outline
+from modeling_demogen.modeling_reader import REACH, REFERENT
 from tests.helpers import MOTIONS, random_model
 
 
@@ -161,3 +162,17 @@ def test_painting_a_patch_changes_its_colour_and_not_its_outline(seed):
     colour, outline = colour_and_outline((255 * outlines * colours).flatten(-2))
     torch.testing.assert_close(colour, colours[:, 0].expand(2, -1, -1))
     torch.testing.assert_close(outline, outlines[..., 0].expand(-1, 2, -1))
+
+
+def test_training_asks_of_each_entity_whether_it_fits_and_not_only_which_fits_best(model, monkeypatch):
+    reader, entities = model.encoder.reader, torch.ones(1, 3, len(model.config.attribute_sizes)).long()
+    monkeypatch.setattr("modeling_demogen.modeling_reader.EMPTIED_SHARE", 0)
+
+    def loss(*scores, allowed=(True, False, False)):
+        monkeypatch.setattr(reader, "_read", lambda *_: torch.tensor([scores]))
+        return reader(torch.tensor([[FIRST_ID]]), entities, torch.tensor([allowed]))[1].item()
+
+    assert loss(8.0, -8.0, -8.0) < 0.01
+    assert loss(24.0, 8.0, -8.0) > 7  # a second one fits
+    assert loss(-8.0, -24.0, -24.0) > 7  # none does
+    assert loss(24.0, 8.0, -8.0, allowed=(False, False, False)) == 0
