@@ -24,6 +24,7 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# Compiling every module ahead would take most of the time, and few of them are ever imported.
 $(INSTALLED): PACKAGE := .[dev]
 .venv/runnable: PACKAGE := .
 $(INSTALLED) .venv/runnable: setup.cfg constraints.txt
@@ -32,5 +33,5 @@ $(INSTALLED) .venv/runnable: setup.cfg constraints.txt
 			echo "DemoGen needs Python 3.11 or later; name one, as in: make run PYTHON=python3.12" >&2; exit 1; }; \
 		$(PYTHON) -m venv --clear .venv; }
 	@$(BIN)/python -c 'import pip' 2>/dev/null || $(BIN)/python -m ensurepip
-	$(BIN)/python -m pip install --prefer-binary -c constraints.txt -e "$(PACKAGE)"
+	$(BIN)/python -m pip install --no-compile --prefer-binary -c constraints.txt -e "$(PACKAGE)"
 	touch $@

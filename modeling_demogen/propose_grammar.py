@@ -48,7 +48,7 @@ class GrammarPart(Proposer, Composer):
     @property
     def priors(self) -> list[str]:  # type: ignore[override]
         return (
-            ["synchronous grammar", "whole bracketed parts", "copied words"]
+            ["synchronous grammar", "whole bracketed parts", "few idle rules", "copied words"]
             if self.committee.grammars
             else []
         )

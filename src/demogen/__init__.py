@@ -1,3 +1,3 @@
 """DemoGen's command line, data, training and analyses. The models are in `modeling_demogen`."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

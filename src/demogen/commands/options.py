@@ -181,9 +181,9 @@ def _chosen(saved: Plan, facts: Facts) -> dict[str, Any]:
 
 def _announced(plan: Plan, reason: str, flags: Changes, facts: Facts) -> str:
     settings = plan.settings
-    proposers, composers = (" and ".join(names) or "none" for names in (settings.proposer, settings.composer))
+    proposers, composers = (", ".join(names) or "none" for names in (settings.proposer, settings.composer))
     line = f"recipe: {plan.recipe}, because {reason}. "
-    line += f"Solver: {settings.solver}; proposer: {proposers}; composer: {composers}"
+    line += f"Solver: {settings.solver}; proposers: {proposers}; composers: {composers}"
     usual = PARTS[plan.recipe][2][0]
     is_asked = "composer" in flags or ICL_ARCHITECTURE in {**SYSTEMS[settings.system], **flags}
     if settings.composer[:1] == ("in-context",) != (usual,) and not is_asked:
