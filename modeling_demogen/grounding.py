@@ -27,7 +27,7 @@ GROUNDING_FILE = "grounding.json"
 FORMAT_VERSION = 1
 EPISODES_AT_ONCE = 512
 _FATAL_RULES = ("present", "contrast", "single 1/")
-NO_MATCH = "nothing in the state matches the instruction"
+NO_MATCH = "no single thing in the state matches the instruction"
 SEVERAL_MATCH = "several things in the state match the instruction equally well"
 ENDS: dict[str, Callable[..., Any]] = {"least": min, "greatest": max}
 

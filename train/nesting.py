@@ -10,10 +10,11 @@ another instruction, and the reader's pick for the short ending is the right one
     pull the square above a [green circle]    teaches    pull the square above a [circle beside a red box]
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,6 @@ COUNTED = 8192  # examples, from which the naming words are learned
 LEAST_SHARE = 0.05  # of them, which must describe two entities
 SOURCES = 20_000  # examples that give a long description
 OPENINGS = 16  # tried before each
-DOUBTFUL_SHARE = 0.2  # of the training examples; a pick that scores as low as theirs may be a near miss
 RATE_SHARE = 0.5  # of the peak learning rate
 MOST_HARM = 0.01  # to the share of dev referents that the reader finds
 
@@ -91,7 +91,6 @@ def nested_demonstrations(
     """Each has its referent's row as its target. `examples` are in random order."""
     cuts = _cuts(examples, grounding, processor)[:SOURCES]
     readings = read(model, [cut.example for cut in cuts])
-    least = np.quantile([reading.score for reading in readings], DOUBTFUL_SHARE)
     shorts = _short_descriptions(model, cuts, readings, grounding, processor)
     asked, nested = [], []
     for cut, short in shorts:
@@ -103,14 +102,19 @@ def nested_demonstrations(
     return [
         replace(episode, target=np.array([reading.row]))
         for episode, reading in zip(nested, read(model, asked), strict=True)
-        if reading.is_sure and reading.score >= least
+        if reading.is_sure
     ]
 
 
 def _cuts(examples: Sequence[Episode], grounding: Grounding, processor: DemoGenProcessor) -> list[Cut]:
-    """A phrase is a stretch of naming words."""
+    """A phrase is a stretch of naming words, and of words that may be left out before one, as "big" may."""
     words = {*grounding.names, *grounding.comparisons}
     naming = {FIRST_ID + place for place, word in enumerate(processor.words) if word in words}
+    pairs = {pair for example in examples[:COUNTED] for pair in pairwise(example.words.tolist())}
+    names_after = defaultdict(set)
+    for word, name in pairs:
+        names_after[word] |= {name} & naming
+    naming |= {word for before, word in pairs if names_after[before] & names_after[word]}
     found = []
     for example in examples:
         stretches = groupby(enumerate(example.words.tolist()), lambda pair: pair[1] in naming)
@@ -126,8 +130,9 @@ def _count_relations(
     """Those whose second phrase is not true of the referent, as it is in "the circle that is red"."""
     examples = [cut.example for cut in cuts]
     return sum(
-        not grounding.phrases(scene.words)[-1].values.items() <= scene.entities[1 + reading.row].items()
+        not last.values.items() <= scene.entities[1 + reading.row].items()
         for scene, reading in zip(read_scenes(examples, processor), read(model, examples), strict=True)
+        for last in grounding.phrases(scene.words)[-1:]
     )
 
 
@@ -142,7 +147,9 @@ def _short_descriptions(
     endings: dict[tuple[Any, ...], Words] = {}
     for cut in cuts:
         ending = tuple(cut.example.words[cut.second :].tolist())
-        endings.setdefault(tuple(grounding.phrases(processor.decode_words(ending).split())[0].words), ending)
+        words = processor.decode_words(ending).split()
+        if words[0] in grounding.names:
+            endings.setdefault(tuple(grounding.phrases(words)[0].words), ending)
     values = {ending: grounding.phrases(words)[0].values.items() for words, ending in endings.items()}
     tried = [
         (number, np.array(ending))

@@ -17,7 +17,7 @@ from modeling_demogen.frame import without_agent
 from modeling_demogen.layers import MASKED
 
 READ_AT_ONCE = 256
-SURE = 0.99
+SURE = 2.0  # the log-odds that the best entity fits, and that the next best does not
 ENOUGH = 0.997  # of dev's referents
 # A new reader's schedule, beside the bootstrap's.
 STEPS_SHARE, RATE_FACTOR, WEIGHT_DECAY = 0.6, 1.5, 0.1
@@ -25,7 +25,6 @@ STEPS_SHARE, RATE_FACTOR, WEIGHT_DECAY = 0.6, 1.5, 0.1
 
 class Reading(NamedTuple):
     row: int  # among the entities, without the agent
-    score: float
     is_sure: bool
 
 
@@ -87,7 +86,8 @@ def read(model: BootstrapModel, episodes: Sequence[Episode]) -> list[Reading]:
     found = list[Reading]()
     for batch in batches(episodes, READ_AT_ONCE, model.device):
         logits = _logits(model.reader_encoder.reader, batch)
-        columns = logits.argmax(1), logits.amax(1), logits.softmax(1).amax(1) > SURE
+        best, second = functional.pad(logits, (0, 1), value=MASKED).topk(2).values.unbind(1)
+        columns = logits.argmax(1), (best > SURE) & (second < -SURE)
         found += map(Reading, *(column.tolist() for column in columns))
     return found
 
