@@ -23,7 +23,8 @@ from modeling_demogen.checksum import add_checksum, verify_checksum
 from modeling_demogen.configuration_demogen import check_settings
 from modeling_demogen.hub import SavedFiles, first_line
 from modeling_demogen.language_models import LICENCE_FILES, fetch
-from modeling_demogen.model_card import ANY_SOURCE, CARD
+from modeling_demogen.markdown import ANY_SOURCE
+from modeling_demogen.model_card import CARD
 from modeling_demogen.records import InputError, import_extra, writing
 from modeling_demogen.saving import Files
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
-from modeling_demogen.markdown import plain_text
-from modeling_demogen.model_card import ANY_SOURCE
+from modeling_demogen.markdown import ANY_SOURCE, plain_text
 
 _TEMPLATE = """---
 {{ card_data }}

@@ -1,6 +1,8 @@
-"""A user's text, as it goes into a card."""
+"""What the cards of models, adapters and data sets share."""
 
 import re
+
+ANY_SOURCE = "PATH_OR_HUB_ID"  # where a card names its own repository, until it is pushed
 
 
 def one_line(text: str) -> str:

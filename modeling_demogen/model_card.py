@@ -13,10 +13,9 @@ from jinja2 import Template
 from .held_text import held_by, is_ours
 from .hub import CARD as CARD
 from .hub import KINDS
-from .markdown import one_line, plain_text
+from .markdown import ANY_SOURCE, one_line, plain_text
 from .rules import priors_of
 
-ANY_SOURCE = "PATH_OR_HUB_ID"
 CODE_NOTICE = (
     "The .py files here are DemoGen's code: copyright the DemoGen authors, under the Apache License 2.0\n"
     "(https://www.apache.org/licenses/LICENSE-2.0). It does not cover the weights or any other file."

@@ -15,7 +15,7 @@ from tests.llm_eval.tiny import save_llama
 from tests.reference import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-ROWS_KEPT = 120
+ROWS_KEPT = 60
 
 
 def blocks(page, languages):

@@ -39,12 +39,16 @@ def check_same(earlier: dict[str, Any], settings: dict[str, Any], folder: Path) 
 
 
 def has_stamp(folder: Path, settings: dict[str, Any]) -> bool:
-    """Whether the work in `folder` was started with just these settings, and any that are constants now."""
+    """Whether the work in `folder` was started with just these settings, and any that are constants now.
+
+    A setting that a later release added was off.
+    """
     stored = read_json(folder / STAMP) if (folder / STAMP).exists() else {}
     if stored.get("format_version") != FORMAT_VERSION or stored["settings"].keys() != settings.keys():
         return False
     earlier = dict(_flatten(stored["settings"]))
-    return all((name, asked) in earlier.items() for name, asked in _flatten(json.loads(json.dumps(settings))))
+    asked = _flatten(json.loads(json.dumps(settings)))
+    return all(earlier[name] == value if name in earlier else not value for name, value in asked)
 
 
 def claim(folder: Path, settings: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from huggingface_hub import DatasetCard
 from demogen.datasets_scripts.runtime.digests import file_digest
 from demogen.datasets_scripts.runtime.files import read_json
 from modeling_demogen.hub import CARD
-from modeling_demogen.model_card import ANY_SOURCE
+from modeling_demogen.markdown import ANY_SOURCE
 from modeling_demogen.pushing import upload
 from modeling_demogen.records import InputError
 

@@ -14,6 +14,7 @@ from tests.release.stored import read
 OF_THE_READER = {
     *("bootstrap.far_share", "bootstrap.nesting_steps", "bootstrap.reader_restarts", "bootstrap.trial_share"),
     *("generator.max_deletion_rate", "generator.state_only_share", "icl.steps"),
+    "bootstrap.model.reader_size",
     *("supports.corruption", "supports.deletion_rate", "supports.temperature"),
 }
 

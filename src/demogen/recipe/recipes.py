@@ -120,14 +120,14 @@ def _grid(preset: str, facts: Facts, asked: Changes) -> Changes:
         changes["bootstrap.far_share"] = 0.2
         changes |= {"bootstrap.reader_restarts": 4, "bootstrap.nesting_steps": usual.bootstrap.steps // 2}
         # The reader often solves its task early.
-        changes["bootstrap.trial_share"] = 0.45 * (preset in QUICK_PRESETS)
+        changes["bootstrap.trial_share"] = 0.55 * (preset in QUICK_PRESETS)
     if facts.actions_in_run < SHORTEST_USEFUL_RUN:
         changes["max_run"] = 1
     if "squares" not in asked["composer"]:
         return changes
     return changes | {
         # Squares of manners show few kinds of change.
-        "icl.steps": usual.icl.steps * (2 if has_reader and preset in QUICK_PRESETS else 3) // 4,
+        "icl.steps": round(usual.icl.steps * (0.3 if has_reader and preset in QUICK_PRESETS else 0.75)),
         # A query gives several squares, and a square four episodes.
         "icl.examples": usual.icl.examples and usual.icl.examples // 4,
     }
