@@ -48,10 +48,6 @@ FEW_AND_MANY = ("examples_1", "examples_5")  # of the trials of teaching
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def every_seed() -> list[Results]:
-    return [one("gscan"), *several("seeds/*")]
-
-
 def titles(splits: Iterable[str]) -> list[str]:
     return [split.removeprefix("test_").upper() if "_" in split else split for split in splits]
 
@@ -86,14 +82,16 @@ def means(runs: Sequence[Results], splits: Sequence[str], name: str = "exact_mat
 
 
 @table
-def headline() -> list[Row]:
-    runs = every_seed()
+def gscan() -> list[Row]:
+    runs = several("seeds/*")
     return [
-        [f"Exact match, mean of {len(runs)} seeds", *titles(A_TO_H)],
-        ["**DemoGen, our recipe**", *means(runs, A_TO_H)],
-        ["its worst seed", *map(min, zip(*(scores(run, A_TO_H) for run in runs), strict=True))],
+        ["Exact match", *titles(A_TO_H)],
+        ["**our recipe, mean**", *means(runs, A_TO_H)],
+        *([f"seed {run['seed']}", *scores(run, A_TO_H)] for run in runs),
         ["without taught rules", *means(runs, A_TO_H, "exact_match_without_rules")],
         ["our bootstrap alone", *means(runs, A_TO_H, "bootstrap_exact_match")],
+        ["`checkpoints/gscan`", *scores(one("gscan"), A_TO_H)],
+        ["`--recipe veto`, five seeds", *means(several("veto/seed-*"), A_TO_H)],
         *(
             ["the paper's system at a small size, one seed", *scores(run, A_TO_H)]
             for run in several("paper-small")
@@ -172,15 +170,6 @@ def confidence() -> list[Row]:
                 label = f"`{folder.name}`, `{split}`"
                 rows.append([label, mean_of(parts), mean_of(rated, "confidence_auroc"), *shares])
     return rows
-
-
-@table
-def seeds() -> list[Row]:
-    return [
-        ["Seed", *titles(A_TO_H)],
-        *([run["seed"], *scores(run, A_TO_H)] for run in every_seed()),
-        ["`--recipe veto`, mean of five", *means(several("veto/seed-*"), A_TO_H)],
-    ]
 
 
 @table

@@ -89,7 +89,7 @@ def structure() -> list[Row]:
 @table
 def highlights() -> list[Row]:
     rows = {row[0]: row for row in (*from_scratch(), *structure())}
-    h = [one("gscan")["splits"]["test_h"], *of("seeds/*", "test_h")]
+    h = of("seeds/*", "test_h")
     return [
         ["Exact match", "DemoGen", "Its solver alone", "Published"],
         ["gSCAN H", mean_of(h), mean_of(h, "bootstrap_exact_match"), "0.80, the paper"],

@@ -96,12 +96,13 @@ def run_briefly(arguments, llama, capsys):
         assert status == 0, f"{shlex.join(arguments)}: {messages}"
 
 
-def test_the_shell_examples_run(checkout, hub, capsys, tmp_path):  # noqa: F811
+def test_the_shell_examples_run(checkout, hub, capsys, tmp_path, monkeypatch):  # noqa: F811
     """In one folder, as a reader would, with a stand-in Hub and a tiny language model.
 
     Of the commands that start other programs, only the files that they name are checked here.
     test_processes.py has real launches.
     """
+    monkeypatch.setattr("demogen.train.grammar.fitting.ENOUGH_STEPS", 50_000)
     first = [ROOT / "docs" / name for name in ("data.md", "training.md", "own-data.md")]
     llama, ran = save_llama(tmp_path / "llama"), 0
     for page in [*first, *(page for page in PAGES if page not in first)]:

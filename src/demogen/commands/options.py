@@ -189,7 +189,7 @@ def _announced(plan: Plan, reason: str, flags: Changes, facts: Facts) -> str:
     if settings.composer[:1] == ("in-context",) != (usual,) and not is_asked:
         line += f", since {usual} cannot use such supports"
     if settings.solver == "copying" and facts.is_written_by_people:
-        line += ". This looks like people's language, for which --pretrained MODEL is often better"
+        line += ". This looks like people's language, so you may also try --pretrained MODEL"
     return line + "."
 
 

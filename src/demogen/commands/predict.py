@@ -130,9 +130,8 @@ def predict(
     if draw is not None:
         _write_drawing(draw, bundle, drawn, answered)
     if refusals:
-        raise InputError(
-            f"{len(refusals):,} of {answered:,} queries were refused. The first is {refusals[0]}"
-        )
+        count = f"{len(refusals):,} of {answered:,} queries were refused. The first is "
+        raise InputError(count * (input is not None) + refusals[0])
 
 
 def queries_or_errors(path: Path, layout: QueryLayout) -> Iterator[tuple[str, Record | InputError]]:
