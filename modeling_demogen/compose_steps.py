@@ -82,7 +82,7 @@ class Steps(Proposer, Composer):
             asked: list[tuple[int, Query]] = []
             for number in going:
                 known, query = solved[number], queries[number]
-                answers = {step: draft and draft.actions for step, draft in known.items()}
+                answers = {step: None if draft is None else draft.actions for step, draft in known.items()}
                 trees[number] = self._derive(query["instruction"], answers)
                 for step in [step for step in answers if step not in known]:
                     known[step] = None

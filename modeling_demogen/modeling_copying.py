@@ -257,7 +257,8 @@ class CopyingModel(PreTrainedModel):
             asked = self.state(hidden, is_asked, link_ids, entity_ids, attribute_ids)
         memory = self.memory_norm(asked)
         bias = ~attention_mask * MASKED
-        projected = (tensor for layer in self.decoder for tensor in layer.project(memory))
+        layers: Any = self.decoder
+        projected = (tensor for layer in layers for tensor in layer.project(memory))
         return [*guesses, memory, bias, *projected]
 
     def decode(

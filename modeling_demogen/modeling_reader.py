@@ -106,13 +106,14 @@ class Reader(nn.Module):
         super().__init__()
         self.width = width = config.reader_size
         self.cell = config.columns("row") + config.columns("column")
-        self.match: Any = patch_match(config) if config.patch_values else ValueMatch(config)
-        features = STEPS + self.match.pair_features + 2  # the last two are "itself" and "anyone"
+        match: Any = patch_match(config) if config.patch_values else ValueMatch(config)
+        self.match = match
+        features = STEPS + match.pair_features + 2  # the last two are "itself" and "anyone"
         self.word_input = word_table(config, 2 * width, ZeroEmbedding)
         self.relation_lexicon = word_table(config, HEADS * features, ZeroEmbedding)
         self.own_weights = word_table(config, HEADS * (features - STEPS), ZeroEmbedding)
         self.usual_weights = nn.Embedding(HEADS, features)
-        inputs = width + HEADS + self.match.word_features
+        inputs = width + HEADS + match.word_features
         self.layers = ReaderStep(inputs, width)
         self.score = nn.Linear(width, 1, bias=False)
 

@@ -87,9 +87,8 @@ class Moves:
         things = [agent | {"row": row, "column": column}, *things]
         if self.turns:
             return things
-        sayable = {way: {self.heading_name: value} for value, way in self.headings} or {
-            self.start_heading: {}
-        }
+        sayable: dict[int, Any] = {way: {self.heading_name: value} for value, way in self.headings}
+        sayable = sayable or {self.start_heading: {}}
         side = max(self.side, *(1 + (index or 0) for one in state for index in cell_of(one)))
         while heading not in sayable:
             things, heading = [_turned_right(one, side) for one in things], (heading + 1) % 4

@@ -164,7 +164,7 @@ class Vocabulary:
     ) -> None:
         """Fill in the rows of the state, which begin at `first`."""
         numbered = {name: number for number, name in enumerate(self.attributes)}
-        peers = defaultdict(list)
+        peers: dict[str, list[float]] = defaultdict(list)
         for value in values:
             peers[value.attribute] += [] if value.number is None else [value.number]
         start = first

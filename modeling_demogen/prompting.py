@@ -75,7 +75,7 @@ def prompt_records(
             with located(place):
                 parsed[number] = bundle.parse(query)
         except InputError as error:
-            empty = {"messages": None, "prompt": None, "supports": [], "refusal": str(error)}
+            empty: Record = {"messages": None, "prompt": None, "supports": [], "refusal": str(error)}
             records[number] = _named(refused(query, error)) | empty
     predictions = bundle.predict_parsed([*parsed.values()], seed)
     for (number, each), found in zip(parsed.items(), predictions, strict=True):

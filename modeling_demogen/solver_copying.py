@@ -55,7 +55,7 @@ class CopyingSolver(Solver):
     form: Form
     vocabulary: Vocabulary
     symbols: Symbols
-    networks: nn.ModuleList
+    networks: Any  # a `ModuleList` of `CopyingModel`s
     limit: int
     updates: int
     needs_state: bool
@@ -150,7 +150,7 @@ class CopyingSolver(Solver):
         last = {beam.query: beam for beam in beams}
         floor = HOPELESS if is_careful else -math.inf
         for _ in range(self.limit):
-            options = defaultdict(list)
+            options: dict[int, list[tuple[float, int, int]]] = defaultdict(list)
             for row, likeliest in enumerate(decoding.likeliest(width + SPARE_TOKENS * is_careful)):
                 options[beams[row].query] += [
                     (beams[row].score + score, row, id_) for score, id_ in likeliest
@@ -210,7 +210,7 @@ class CopyingSolver(Solver):
 class _Decoding:
     """The networks' state for some beams, one in each row. The networks vote with their mean probability."""
 
-    def __init__(self, networks: nn.ModuleList, sources: Sequence[Source]) -> None:
+    def __init__(self, networks: Any, sources: Sequence[Source]) -> None:
         self.networks = networks
         inputs = collate([source.arrays for source in sources], next(networks.parameters()).device)
         self.copy_ids, self.continues = inputs.pop("copy_ids"), inputs.pop("continues")

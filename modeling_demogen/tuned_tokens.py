@@ -99,7 +99,7 @@ class Tokens:
             uses.update(tokens.pieces.symbols.intersection(tokens.pieces.divide(row["actions"], source.text)))
             tokens.longest = max(tokens.longest, len(target))
         tokens.written = sorted(token for token in written if token < first_symbol)
-        entries = [*tokens.written, *tokens._ids.values(), *tokens.pieces.symbols]
+        entries: list[int | str] = [*tokens.written, *tokens._ids.values(), *tokens.pieces.symbols]
         tokens.rare_entries = sum(uses[entry] < RARE for entry in entries)
         return tokens
 
@@ -193,7 +193,7 @@ class Tokens:
         least_copied = max(RAREST_SYMBOL, COMMON_SHARE * len(pairs))
         common = {word for word, rows in copied.items() if rows >= least_copied}
         frequent = common | {piece for piece, rows in invented.items() if rows >= RAREST_SYMBOL}
-        symbols = {(piece,) for piece in invented if self._spell(piece) is None}
+        symbols: set[tuple[str, ...]] = {(piece,) for piece in invented if self._spell(piece) is None}
         for piece in sorted(frequent, key=lambda piece: (-invented[piece], piece))[:MOST_SYMBOLS]:
             if marks_after[piece] or len(self._spell(piece) or ()) != 1:
                 symbols.add((piece, *marks_after[piece]))

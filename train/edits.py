@@ -44,8 +44,9 @@ def fit_edits(part: EditProposer, workshop: Workshop) -> None:
             [scene(train[i]) for i in shuffled_numbers(len(train))], [*map(scene, dev[:READ])]
         )
         part.grounding.names.pop("", None)
-    counts = (Counter(part.encode(row["instruction"]) for row in rows) for rows in (train, dev))
-    part.familiarity = count_instructions(*counts, word_kinds(part.grounding, enumerate(kept, OTHER + 1)))
+    in_train, in_dev = (Counter(part.encode(row["instruction"]) for row in rows) for rows in (train, dev))
+    kinds = word_kinds(part.grounding, enumerate(kept, OTHER + 1))
+    part.familiarity = count_instructions(in_train, in_dev, kinds)
     if is_open:  # no row is kept whole
         part.familiarity = replace(part.familiarity, exemplars={}, rare_words=frozenset())
     whole = (row for row in train if not row.get("state"))

@@ -111,7 +111,7 @@ def _cuts(examples: Sequence[Episode], grounding: Grounding, processor: DemoGenP
     words = {*grounding.names, *grounding.comparisons}
     naming = {FIRST_ID + place for place, word in enumerate(processor.words) if word in words}
     pairs = {pair for example in examples[:COUNTED] for pair in pairwise(example.words.tolist())}
-    names_after = defaultdict(set)
+    names_after: dict[int, set[int]] = defaultdict(set)
     for word, name in pairs:
         names_after[word] |= {name} & naming
     naming |= {word for before, word in pairs if names_after[before] & names_after[word]}

@@ -30,8 +30,8 @@ def single_goals(data: StoredDataset) -> StoredDataset:
     """`data` itself, if no words join goals. Rows that cannot be cut are left out."""
     if (joined := joined_goals(data)) is None:
         return data
-    held = {split: _first_goals(data, split, joined) for split in ("train", "dev") if split in data.sizes}
-    held = {split: table for split, table in held.items() if len(table)}
+    tables = {split: _first_goals(data, split, joined) for split in data.sizes if split in ("train", "dev")}
+    held = {str(split): table for split, table in tables.items() if len(table)}
     say(f"goals: {'; '.join(map(str, joined.joining.joiners))}")
     say(f"goals: training on the first goal of {len(held['train']):,} of {data.sizes['train']:,} rows")
     same = {each.name: getattr(data, each.name) for each in fields(StoredDataset)}

@@ -34,8 +34,8 @@ def is_solved_by(parts: Iterable[Any]) -> bool:
 
 def training_splits(data: StoredDataset, splits: Sequence[str] = TRAINING_SPLITS) -> StoredDataset:
     """A view of `data` from which no other split can be read."""
-    sizes, files = ({split: table[split] for split in splits} for table in (data.sizes, data.files))
-    return replace(data, sizes=sizes, files=files)
+    sizes = {split: data.sizes[split] for split in splits}
+    return replace(data, sizes=sizes, files={split: data.files[split] for split in splits})
 
 
 @dataclass

@@ -86,7 +86,7 @@ def import_dataset(
         notes, found = [f"not read: {', '.join(skipped)}"] if skipped else [], {}
         if isinstance(reader, OwnFiles):
             name, world = name_and_format(given)[0] if given.is_file() else given.resolve().name, None
-            learned = {"codes": sorted(reader.codes), "separator": reader.answers.separator}
+            learned: dict[str, Any] = {"codes": sorted(reader.codes), "separator": reader.answers.separator}
             found = {FOUND: {name: value for name, value in learned.items() if value}}
         else:
             name, world = reader.name, reader.world.name if reader.has_rules else None

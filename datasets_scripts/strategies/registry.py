@@ -131,7 +131,7 @@ def find_strategy(name: str) -> type[Strategy]:
         return _registered[name]
     if ":" not in name and name not in BUILT_IN and not entry_points(group=PART_ENTRY_POINTS, name=name):
         raise InputError(f"there is no strategy called {name!r}; choose from {', '.join(strategy_names())}")
-    found = import_class(name, "strategy") if ":" in name else None
+    found: Any = import_class(name, "strategy") if ":" in name else None
     if is_a(found, "strategy"):
         return register_strategy(name)(found)
     # Unless a proposer says otherwise, its supports may come with states of their own.

@@ -54,7 +54,7 @@ class Corpus:
 
     def pairs_of(self, rules: Iterable[Rule]) -> list[Pair]:
         """Those of `rules` that have only this corpus's tokens."""
-        codes: dict[Symbol, str] = {**self.codes, **dict(enumerate(SLOTS))}
+        codes: dict[Symbol, str] = dict([*self.codes.items(), *enumerate(SLOTS)])
         known = (rule for rule in rules if rule.phrase and codes.keys() >= {*rule.phrase, *rule.answer})
         return [("".join(map(codes.__getitem__, a)), "".join(map(codes.__getitem__, b))) for a, b in known]
 

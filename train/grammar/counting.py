@@ -106,7 +106,7 @@ class _Model:
         rules = list(dict.fromkeys(rule for forest in forests for edges in forest for rule, _ in edges))
         sizes = [sum(map(rule[0].count, SLOTS)) for rule in rules]
         self._columns = {rule: column for column, rule in enumerate(rules)}
-        self._firsts = {None: ROOT, **dict(zip(rules, accumulate(sizes, initial=ROOT + 1), strict=False))}
+        self._firsts = dict(zip([None, *rules], [ROOT, *accumulate(sizes, initial=ROOT + 1)], strict=False))
         self._has_slots = np.array(sizes) > 0
         self._scores = np.zeros((sum(sizes) + 1, len(rules)), np.float32)
         self._allowed = np.ones(self._scores.shape, bool)
@@ -167,7 +167,7 @@ def _certain(forest: Forest) -> list[Step]:
 
     def own(parent: Pair | None, slot: int, node: int) -> set[Step]:
         rules = {rule for rule, _ in forest[node]}
-        return below[node] | {(parent, slot, *rules)} if len(rules) == 1 else below[node]
+        return below[node] | {(parent, slot, rules.pop())} if len(rules) == 1 else below[node]
 
     for edges in forest:
         ways = [set().union(*(own(rule, *place) for place in enumerate(parts))) for rule, parts in edges]

@@ -120,7 +120,7 @@ class RuleSet:
         whole = (0, len(phrase), rule[1])
         if any(used != rule for used, _ in chart[0].get(whole, ())):
             return None
-        leftovers, found = [whole], {}
+        leftovers, found = [whole], dict[Pair | None, None]()
         for leftover in leftovers:
             for other in self._leftovers(rule, chart, leftover):
                 if other not in leftovers and len(leftovers) < MOST_LEFTOVERS:

@@ -60,7 +60,7 @@ def critic_of(committee: Committee, rows: Sequence[Tokens]) -> Critic:
     known = {token for side in sides for token in side if isinstance(token, str)}
     critic = Critic({(piece,) for _, answer in rows for piece in answer if piece in known})
     critic.runs |= {run for _, answer in rows for run in critic.runs_of(answer)}
-    known -= set(filter(is_mark, known))
+    known = {token for token in known if not is_mark(token)}
     pairs = [[[token for token in side if token in known] for side in row] for row in rows]
     critic.to_words = _aligned([(words, answer) for words, answer in pairs])
     critic.to_pieces = _aligned([(answer, words) for words, answer in pairs])

@@ -206,11 +206,15 @@ class Run:
         has_strategy = settings.strategy in proposers and "bootstrap" in self.models.stages
         if has_strategy:
             needed |= {"bootstrap", "generator"}.intersection(self.models.stages)
-        models = [self.model(name) if name in needed else None for name in ("generator", "bootstrap", "icl")]
+        generator, bootstrap, icl = (
+            self.model(name) if name in needed else None for name in ("generator", "bootstrap", "icl")
+        )
         strategy = find_strategy(settings.strategy)
         names = [name for name in (settings.system, settings.strategy) if name != "demogen"]
         bundle = DemoGenModel.from_parts(
-            *models,
+            generator,
+            bootstrap,
+            icl,
             self.models.processor if needed else None,
             # Without a composer, the gold filter saw only training queries, which is no leak.
             replace(settings.supports, gold_filter=settings.supports.gold_filter and bool(composers)),
