@@ -4,7 +4,7 @@ Shapes: B queries, S input words, T steps, H hidden size, V listed symbols, and 
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
