@@ -99,6 +99,10 @@ class CopyingSolver(Solver):
             if unread := {value.attribute for value in values_in(query)} - self.vocabulary.attributes.keys():
                 draft.warnings.append(f"the attribute {min(unread)[:80]!r} was not read: too few rows had it")
 
+    def held_rows(self) -> int:
+        """A rare word is not spelled out, but a guess at one can be checked."""
+        return len(self.vocabulary.fingerprints)
+
     def save(self, folder: Path) -> None:
         state = {
             "format": FORMAT,

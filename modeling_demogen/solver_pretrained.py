@@ -152,7 +152,7 @@ class PretrainedSolver(Solver):
         self.model.load_state_dict(stored, strict=False)
 
     def held_rows(self) -> int:
-        return self.tokens.rare_entries
+        return self.tokens.rare_entries + len(self.vocabulary.fingerprints)
 
     @property
     def _stores_base(self) -> bool:

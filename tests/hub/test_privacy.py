@@ -64,7 +64,7 @@ def test_of_a_text_bundle_every_file_with_a_marked_row_is_named(hub, demogen, tm
     data = imported(demogen, tmp_path, rows + marked)
     demogen("run", "--data", data.folder, "--out", "run", "--recipe", "text", "--bootstrap.steps", 2)
     named = re.findall(r"(?m)^  (\S+): ", demogen("push", "run", "me/text", fails=True))
-    assert "parts/copying/" not in named
+    assert "parts/copying/" in named  # for its hashes of the rare words
     demogen("push", "run", "me/text", "--share-examples")
     files = hub.files("me/text")
     holding = [n for n in files if re.search(b"zelda|quimby|5550134|xanadu", files[n].lower())]
