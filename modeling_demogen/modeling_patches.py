@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from .configuration_demogen import BootstrapConfig
 from .embeddings import PatchEmbedding, word_table
+from .episodes import FIRST_ID
 from .layers import ZeroEmbedding
 
 CHANNELS = 3
@@ -16,6 +17,7 @@ PATCH_FEATURES = 24
 PATCH_MEASURES = 2
 SHAPE_SIDE = 6  # samples across a shape
 SHAPE_NOISE = 0.15  # in training. It hides the blur that would tell a small shape from a large one.
+NAMING_PRICE = 0.02  # nats a word
 SAME_SIZE = 1.1  # the largest ratio of two extents that count as equal
 
 
@@ -53,9 +55,17 @@ class TraitMatch(nn.Module):
         seen = zip(self.blocks, parts, strict=True)
         features = torch.stack([block(part.to(self.topics.weight.dtype)) for block, part in seen], -2)
         fit = torch.einsum("btpf,bnpf->btnp", self.lexicon(words).unflatten(-1, (2, -1)), features.tanh())
-        topics = (4 * self.topics(words)).softmax(-1)[:, :, None, 1:]
+        topics = self._topics(words)[:, :, None]
         own, is_less = topics * fit.sigmoid(), extent[:, :, None] > SAME_SIZE * extent[:, None]
         return torch.cat([own, topics - own], -1), [is_less, ~(is_less | is_less.mT), is_less.mT]
+
+    def price(self, words: Tensor) -> Tensor:
+        """(B,), for speaking of looks. Were that free, "the" would show which looks are never meant."""
+        return NAMING_PRICE * self._topics(words).sum((1, 2))
+
+    def _topics(self, words: Tensor) -> Tensor:
+        """(B, T, 2): how far each word speaks of colour, and of shape."""
+        return (4 * self.topics(words)).softmax(-1)[..., 1:] * (words >= FIRST_ID)[..., None]
 
 
 def shape_and_extent(outline: Tensor) -> tuple[Tensor, Tensor]:

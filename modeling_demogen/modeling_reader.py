@@ -21,7 +21,7 @@ from .embeddings import WORDS, indexed, looks_embedding, values_of, word_table
 from .episodes import FIRST_ID, PAD, START, describe_runs
 from .frame import EDGES, Frame, end_of, without_agent
 from .layers import MASKED, Encoder, Layer, Memory, ZeroEmbedding
-from .modeling_patches import SplitPatches, patch_match
+from .modeling_patches import SplitPatches, TraitMatch, patch_match
 
 HEADS = 4
 STEPS = 6  # pair features: one cell less, the same or one more, in rows and in columns
@@ -143,6 +143,8 @@ class Reader(nn.Module):
         loss = (logits.logsumexp(1) - best + alone).index_add(
             0, emptied, -(RUNNER_UP + (1 - RUNNER_UP) * none_fits).log()
         )
+        if isinstance(self.match, TraitMatch):
+            loss = loss + self.match.price(input_ids)
         return kept, loss * is_known
 
     def _read(self, input_ids: Tensor, entities: Tensor) -> Tensor:
