@@ -37,10 +37,9 @@ CLAIMS = {
 LANGUAGE_MODELS = {"demogen": "LoRA with supports", "none": "LoRA without supports"}
 DOUBTED = {
     "gscan": "gSCAN",
-    "nl-gscan": "NL-gSCAN",
-    "nl-gscan-images": "its pictures",
+    "nl-gscan-images": "NL-gSCAN from pictures",
     "reascan": "ReaSCAN",
-    "kitchen": "kitchen",
+    "kitchen-files": "kitchen",
 }
 UNANSWERABLE = ("no_referent", "several_referents")
 RATED = ("real-language/default", "benchmarks", "grids", "steps", "own-tasks", "scan")
