@@ -11,7 +11,7 @@ from demogen.train.grounding import learn_words
 from demogen.train.loop import Stage
 from demogen.train.settings import BootstrapTraining, Runtime
 from modeling_demogen import DemoGenProcessor
-from modeling_demogen.grounding import read_scenes
+from modeling_demogen.grounding import Grounding, read_scenes
 from modeling_demogen.schema import Attribute, StateSchema
 from tests.helpers import random_model
 
@@ -58,9 +58,7 @@ def examples(link):
 @pytest.fixture
 def model(monkeypatch):
     def read(_, episodes):
-        return [
-            nesting.Reading(min(rows, default=0), len(rows), len(rows) == 1) for rows in map(meant, episodes)
-        ]
+        return [nesting.Reading(min(rows, default=0), len(rows) == 1) for rows in map(meant, episodes)]
 
     monkeypatch.setattr(nesting, "read", read)
     return random_model("bootstrap", PROCESSOR, architecture="reader", motions=["forward"])
@@ -111,3 +109,11 @@ def test_only_the_reader_learns_and_only_if_dev_does_not_suffer(
 def test_a_reader_is_restarted_until_one_solves_dev(model, tmp_path, monkeypatch, scores, is_replaced):
     changed = changed_by_refining(model, "before", [*scores], tmp_path, monkeypatch, reader_restarts=2)
     assert bool(changed) == is_replaced
+
+
+def test_a_word_that_may_be_left_out_before_a_name_stays_with_its_description():
+    texts = ["push the big circle by a small box", "push the circle by a box"]
+    processor = DemoGenProcessor.from_vocabularies(" ".join(texts).split(), ["go"], StateSchema())
+    examples = [processor.encode_query({"instruction": text}) for text in texts]
+    grounding = Grounding(names={shape: ("shape", shape) for shape in ("circle", "box")})
+    assert [cut[1:] for cut in nesting._cuts(examples, grounding, processor)] == [(2, 6), (2, 5)]
