@@ -50,7 +50,6 @@ ABLATIONS = ["no-draft", "no-counting", "no-reader", "no-lexicon", "no-moving-fr
 COMPARED_SPLITS = ["test_a", "test_b", "test_d", "test_h"]
 COMPARED = {
     **{name: ["--strategy", name] for name in STRATEGIES},
-    "demogen": ["--system", "veto"],
     **{name: ["--system", name] for name in ABLATIONS},
 }
 CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
@@ -216,7 +215,7 @@ def compare(arguments: list[str]) -> None:
         earlier = [run for run in runs.glob("*/") if run.name != name]
         reused = ["--data", data, *(["--reuse", *earlier] if earlier else [])]
         shared = ["--seeds", *chosen, "--support-seed", SEED]
-        measure("run", *reused, *shared, *SHORT, *COMPARED[name], "--out", runs / name)
+        measure("run", *reused, *shared, *SHORT, "--recipe", "veto", *COMPARED[name], "--out", runs / name)
         for seed in chosen:
             _record_run(f"compared/{name}/seed-{seed}")
 

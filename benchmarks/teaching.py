@@ -314,7 +314,7 @@ def primitive() -> None:
     (files / "train.txt").write_text("".join(f"{line}\n" for line in train if "jump" not in line), "utf-8")
     if not (data / MANIFEST).exists():
         measure("data", "import", files, "--out", data)
-    measure("run", "--data", data, "--system", "bootstrap", "--limit", 200, "--out", run)
+    measure("run", "--data", data, "--recipe", "grid", "--system", "bootstrap", "--limit", 200, "--out", run)
     bundle, drawn = load_bundle(str(run)), random.Random(0).sample(test, QUERIES + 20)
     rows = [
         {"instruction": words, "actions": actions.split()}
