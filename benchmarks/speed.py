@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from measure import ROOT, measure, measure_command, read, record, sizes
+from measure import ROOT, measure_command, read, record, sizes
 
 RELEASE = "2120035"
 REPEATS = 3  # of a short command, whose best time counts
@@ -30,7 +30,7 @@ def importable(tree: Path, links: Path) -> Path:
     return links
 
 
-def timings(tree: Path, cores: list[int], data: Path, folder: Path) -> dict[str, Any]:
+def timings(tree: Path, cores: list[int], fraction: float, folder: Path) -> dict[str, Any]:
     links = importable(tree, folder / "links")
     python = ["taskset", "-c", ",".join(map(str, cores)), "env", "-C", folder, f"PYTHONPATH={links}"]
     python += ["OMP_NUM_THREADS=1", f"DEMOGEN_CORES={len(cores)}", sys.executable]
@@ -42,6 +42,10 @@ def timings(tree: Path, cores: list[int], data: Path, folder: Path) -> dict[str,
     def best(*arguments: object) -> float:
         return min(measure_command(*demogen, *arguments)["wall_seconds"] for _ in range(REPEATS))
 
+    # The same rows for each, in a format that it reads.
+    measure_command(
+        *demogen, "data", "build", "gscan", "--fraction", fraction, "--out", data := folder / "data"
+    )
     answering = Path(__file__).with_name("speed_of_answers.py").resolve()
     measure_command(*python, answering, tree / "checkpoints" / "gscan", data, "answers.json")
     found = read(folder / "answers.json") | {
@@ -64,12 +68,12 @@ def main() -> None:
         (release := folder / "tree").mkdir()
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, stdout=subprocess.PIPE, check=True)
         subprocess.run(["tar", "x", "-C", release], input=archive.stdout, check=True)
-        measure("data", "build", "gscan", "--fraction", fraction, "--out", data := folder / "data")
         found = {
-            name: timings(tree, cores, data, folder / name)
+            name: timings(tree, cores, fraction, folder / name)
             for name, tree in (("release", release), ("now", ROOT))
         }
-        scored = sum(size for split, size in sizes(data).items() if split.startswith("test"))
+        splits = sizes(folder / "now" / "data")
+        scored = sum(size for split, size in splits.items() if split.startswith("test"))
     record("speed", {"release_commit": RELEASE, "examples_scored": scored, **found})
     print(json.dumps(found, indent=1))
 
