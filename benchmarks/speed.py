@@ -17,6 +17,7 @@ from typing import Any
 from measure import ROOT, measure_command, read, record, sizes
 
 RELEASE = "2120035"
+RELEASE_NEEDS = ["ijson"]  # which the working tree does not
 REPEATS = 3  # of a short command, whose best time counts
 
 
@@ -32,6 +33,8 @@ def importable(tree: Path, links: Path) -> Path:
 
 def timings(tree: Path, cores: list[int], fraction: float, folder: Path) -> dict[str, Any]:
     links = importable(tree, folder / "links")
+    if tree != ROOT:
+        measure_command(sys.executable, "-m", "pip", "install", "--quiet", "--target", links, *RELEASE_NEEDS)
     python = ["taskset", "-c", ",".join(map(str, cores)), "env", "-C", folder, f"PYTHONPATH={links}"]
     python += ["OMP_NUM_THREADS=1", f"DEMOGEN_CORES={len(cores)}", sys.executable]
     demogen = [*python, "-m", "demogen"]
