@@ -52,7 +52,6 @@ def timings(tree: Path, cores: list[int], fraction: float, folder: Path) -> dict
     answering = Path(__file__).with_name("speed_of_answers.py").resolve()
     measure_command(*python, answering, tree / "checkpoints" / "gscan", data, "answers.json")
     found = read(folder / "answers.json") | {
-        "help_seconds": best("--help"),
         "import_seconds": best("data", "import", "train.csv", "--out", "imported", "--overwrite"),
         "run": measure_command(*demogen, "run", "--out", "run"),
     }

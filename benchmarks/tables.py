@@ -181,7 +181,6 @@ def speed() -> list[Row]:
         "One familiar query, median ms": lambda part: part["one_query_ms"],
         "One unfamiliar query, median ms": lambda part: part["unfamiliar_query_ms"],
         "`demogen data import` of a small file, seconds": lambda part: part["import_seconds"],
-        "`demogen --help`, seconds": lambda part: part["help_seconds"],
     }
     parts = [found[name] for name in ("release", "now")]
     rows: list[Row] = [["", "Commit " + found["release_commit"], "Now", "Times faster"]]
