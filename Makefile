@@ -4,6 +4,8 @@ INSTALLED := .venv/installed
 # `make run` needs none of the extras.
 RUNNABLE := $(if $(wildcard $(INSTALLED)),$(INSTALLED),.venv/runnable)
 IS_SUPPORTED := import sys; sys.exit(sys.version_info < (3, 11))
+# Without cached bytecode, every command would spend ten seconds compiling PyTorch and transformers.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint install
 
@@ -24,7 +26,7 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-# Compiling every module ahead would take most of the time, and few of them are ever imported.
+# Compiling every module ahead would take most of the time, so one import compiles those that are used.
 $(INSTALLED): PACKAGE := .[dev]
 .venv/runnable: PACKAGE := .
 $(INSTALLED) .venv/runnable: setup.cfg constraints.txt
@@ -34,4 +36,5 @@ $(INSTALLED) .venv/runnable: setup.cfg constraints.txt
 		$(PYTHON) -m venv --clear .venv; }
 	@$(BIN)/python -c 'import pip' 2>/dev/null || $(BIN)/python -m ensurepip
 	$(BIN)/python -m pip install --no-compile --prefer-binary -c constraints.txt -e "$(PACKAGE)"
+	$(BIN)/python -c 'import demogen.commands.run'
 	touch $@

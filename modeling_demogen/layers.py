@@ -247,6 +247,23 @@ class Residual(nn.Module):
         return self.norm(hidden + self.dropout(block(hidden)))
 
 
+class SquaredRelu(nn.Module):
+    """`ACT2FN["relu2"]`, whose gradient takes one pass here and four there."""
+
+    class _Function(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, hidden: Tensor) -> Tensor:
+            context.save_for_backward(positive := hidden.relu())
+            return positive * positive
+
+        @staticmethod
+        def backward(context: Any, gradient: Tensor) -> Tensor:
+            return (gradient * context.saved_tensors[0]).mul_(2)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self._Function.apply(hidden)
+
+
 class FeedForward(nn.Module):
     """A feed-forward block with its residual connection."""
 
@@ -256,7 +273,7 @@ class FeedForward(nn.Module):
         self.residual = Residual(config)
         self.block = nn.Sequential(
             nn.Linear(width, inner, config.linear_bias),
-            ACT2FN[config.activation],
+            SquaredRelu() if config.activation == "relu2" else ACT2FN[config.activation],
             OutputProjection(inner, width, config.linear_bias),
         )
 

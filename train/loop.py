@@ -99,7 +99,7 @@ def train(
         )
     if not accelerator.is_fsdp2:  # which moves one shard at a time, as the whole may not fit
         model.to(accelerator.device)
-    optimizer = make_optimizer(model, settings)
+    optimizer = make_optimizer(model, settings, half == torch.bfloat16)
     wrapped, _ = accelerator.prepare(model.train(), optimizer)
     is_packed = isinstance(settings, EpisodeTraining) and settings.packed
     stepped = _compiled(wrapped) if stage.runtime.compile and is_packed else wrapped

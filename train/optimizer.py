@@ -40,11 +40,12 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """AdamW, except that a group marked `orthogonal` takes Muon's step.
 
-    PyTorch's own Muon works in bfloat16, which many CPUs lack, and one matrix at a time.
+    PyTorch's own Muon always works in bfloat16, which many CPUs lack, and one matrix at a time.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], **options: Any) -> None:
+    def __init__(self, groups: list[dict[str, Any]], in_bfloat16: bool = False, **options: Any) -> None:
         super().__init__(groups, fused=True, **options)
+        self._in_bfloat16 = in_bfloat16
         self._step_supports_amp_scaling = False  # Muon's step needs gradients that are already unscaled
 
     @torch.no_grad()
@@ -74,7 +75,8 @@ class Muon(torch.optim.AdamW):
             by_shape[weight.shape].append((weight, update))
         for (rows, columns), members in by_shape.items():
             stacked = torch.stack([update.T if rows > columns else update for _, update in members])
-            steps = orthogonalize(stacked).mT.contiguous() if rows > columns else orthogonalize(stacked)
+            steps = orthogonalize(stacked.bfloat16() if self._in_bfloat16 else stacked).to(stacked.dtype)
+            steps = steps.mT.contiguous() if rows > columns else steps
             rate = group["lr"] * max(1.0, (rows / columns) ** 0.5)
             torch._foreach_sub_([weight for weight, _ in members], steps.unbind(), alpha=rate)
 
@@ -92,7 +94,7 @@ def _layer_matrices(model: nn.Module) -> set[Tensor]:
     }
 
 
-def make_optimizer(model: nn.Module, settings: Training) -> Muon:
+def make_optimizer(model: nn.Module, settings: Training, in_bfloat16: bool = False) -> Muon:
     in_blocks = _layer_matrices(model) if settings.optimizer == "muon" else set()
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     groups = [
@@ -101,4 +103,4 @@ def make_optimizer(model: nn.Module, settings: Training) -> Muon:
         {"params": [w for w in weights if w.ndim <= 1], "orthogonal": False, "weight_decay": 0.0},
     ]
     betas = (0.9, 0.99) if settings.optimizer == "muon" else (0.9, 0.999)
-    return Muon(groups, lr=settings.learning_rate, betas=betas, weight_decay=settings.weight_decay)
+    return Muon(groups, in_bfloat16, lr=settings.learning_rate, betas=betas, weight_decay=settings.weight_decay)

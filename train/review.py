@@ -45,10 +45,18 @@ def review(
         again,
         lambda block: Shuffled(block, again, stage.seed),
     )
+    _set_dropout(model, max(model.config.dropout, settings.review_dropout))
     curve = train(
         model, blocks.batch, dev, again, replace(stage, initialize=None, checkpoint=REVIEW_CHECKPOINT)
     )
+    _set_dropout(model, model.config.dropout)
     return [point | {"step": settings.steps + point["step"]} for point in curve]
+
+
+def _set_dropout(model: Seq2SeqModel, rate: float) -> None:
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = rate
 
 
 @torch.no_grad()

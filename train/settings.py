@@ -61,6 +61,8 @@ class BootstrapTraining(ActionTraining):
     """Copying solver: networks that are trained apart, and vote on each token."""
     review_steps: int = bounded(0, 0)
     """Further updates, in which half of each batch is training examples that the model is unsure of."""
+    review_dropout: float = bounded(0.0, 0, 0.9)
+    """The least dropout in those updates. It undoes "this kind of entity is never the target"."""
     reader_restarts: int = bounded(0, 0)
     """Reader: for pictures or relations, train up to this many more, until one solves dev."""
     nesting_steps: int = bounded(0, 0)

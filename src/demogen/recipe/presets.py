@@ -190,6 +190,7 @@ def paper_small() -> Settings:
             model=BootstrapSettings(architecture="paper", factored_runs=True),
             steps=12_000,
             review_steps=3000,
+            review_dropout=0.1,
             batch_size=96,
             learning_rate=0.003,
             weight_decay=0.05,
