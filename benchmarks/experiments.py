@@ -26,6 +26,7 @@ PUBLISHED = ROOT.parent / "shared" / "reference"
 SEED = 11  # the cpu preset's, for its data too
 SEEDS = (SEED, SEED + 1, SEED + 2)
 FRESH_SEEDS = (31, 32, 33)  # of grids, whose earlier seeds were looked at while the recipe was designed
+PAPER = RUNS / "paper-small"
 VETO = RUNS / "veto" / f"seed-{SEED}"
 COMBINATIONS = ["push-hesitantly", "pull-hesitantly", "walk-spinning", "push-zigzagging", "pull-zigzagging"]
 SCAN = {
@@ -221,9 +222,18 @@ def compare(arguments: list[str]) -> None:
 
 
 def paper_small(arguments: list[str]) -> None:
-    """The paper's own system. Its bundle becomes checkpoints/gscan-paper, and claims.py builds on it."""
-    _run("paper-small", "--preset", "paper-small")
-    _commit_bundle(RUNS / "paper-small", BUNDLE.with_name("gscan-paper"))
+    """The paper's own system. The first seed's bundle becomes checkpoints/gscan-paper.
+
+    As in the paper, the other seeds train only a new in-context model. claims.py builds on the first too.
+    """
+    for seed in map(int, arguments or SEEDS):
+        options = ["--preset", "paper-small", "--mixed-precision", "bf16"]
+        if seed == SEED:
+            _run("paper-small", *options)
+            _commit_bundle(PAPER, BUNDLE.with_name("gscan-paper"))
+        else:
+            shared = ["--data", PAPER / "data", "--support-seed", SEED, "--reuse", PAPER]
+            _run(f"paper-small-seeds/seed-{seed}", *options, *shared, "--seed", seed)
 
 
 def claims(arguments: list[str]) -> None:

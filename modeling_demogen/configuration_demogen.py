@@ -146,6 +146,8 @@ class SupportSettings:
     corners of squares, for the composer."""
     surprise_margin: float = bounded(1.0, 0)
     """Nearest ranking: a candidate may be this much more surprising than its query, in nats."""
+    min_probability: float = bounded(0.0, 0, 1)
+    """Drop a generated support if the solver gives its answer less probability than this."""
     draft: bool = True
     """Also show the in-context model the bootstrap's own answer to the query."""
     veto: bool = True

@@ -198,8 +198,9 @@ class Attention(nn.Module):
         queries = self.split_heads(self.query(hidden))
         if self.is_rotary:
             queries, keys = rotate(queries, keys.shape[2] - queries.shape[2]), rotate(keys, 0)
-        is_short = hidden.is_cpu and hidden.shape[1] < FUSED_FROM
-        kernel = self.config._attn_implementation or ("eager" if is_short else "sdpa")
+        # On a CPU, the fused kernel's gradient is ten times slower in half precision.
+        is_slow = hidden.shape[1] < FUSED_FROM or (queries.requires_grad and queries.dtype != torch.float32)
+        kernel = self.config._attn_implementation or ("eager" if hidden.is_cpu and is_slow else "sdpa")
         if pairs is None and kernel == "sdpa":
             if self.listeners:
                 with torch.no_grad():  # or the graph would differ from the one that checkpointing recomputes
@@ -226,7 +227,9 @@ class Attention(nn.Module):
         scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
         if pairs is not None:
             scores += (self.pair_query(hidden).unflatten(-1, (self.heads, -1)) @ pairs).transpose(1, 2)
-        weights = (scores if bias is None else scores + bias).softmax(-1).to(dtype)
+        if bias is not None:
+            scores += bias.to(scores.dtype)
+        weights = scores.softmax(-1).to(dtype)
         for listener in tuple(self.listeners):
             listener(weights)
         return weights

@@ -21,7 +21,7 @@ class GeneratedProposer(OnModels, Proposer):
     def propose(
         self, queries: Sequence[Query], drafts: Sequence[Draft], solver: Solver
     ) -> list[list[Record]]:
-        """A candidate whose answer never ends is no support."""
+        """A candidate whose answer never ends, or is too unlikely, is no support."""
         bootstrap, processor = self.owner.bootstrap, self.owner.processor
         settings = self.owner.support_settings
         by_analogy = self.ranks and settings.ranking == "analogy"
@@ -48,7 +48,7 @@ class GeneratedProposer(OnModels, Proposer):
             [
                 solved_support(query, answer, candidate.score)
                 for query, answer, candidate in islice(solved, len(candidates))
-                if answer.finished
+                if answer.finished and answer.probability >= settings.min_probability
             ]
             for candidates in chosen
         ]

@@ -147,9 +147,12 @@ def _priors_of_models(bundle: DemoGenModel) -> list[str]:
     if bundle.icl is not None:
         is_fast, composes = bundle.icl.config.architecture != "paper", "squares" in bundle.parts
         has_draft, voters = supports.draft and not composes, bundle.icl.config.vote_weights or {}
+        is_ranked_by_likelihood = bundle.config.strategy == "demogen" and supports.ranking == "likelihood"
         used |= {
             "nearest supports": bundle.config.strategy == "demogen" and supports.ranking == "nearest",
             "supports by manner": bundle.config.strategy == "demogen" and supports.ranking == "manner",
+            "single edits": is_ranked_by_likelihood and supports.single_edits,
+            "sure supports": bundle.config.strategy.startswith("demogen") and supports.min_probability > 0,
             "positions in parts": not is_fast and bundle.icl.config.counts_in_parts,
             "equivariance": is_fast,
             "alignment": is_fast,

@@ -197,14 +197,16 @@ def paper_small() -> Settings:
             packed=True,
         ),
         generator=GeneratorTraining(
-            model=GeneratorSettings(hidden_size=32, encoder_layers=1, decoder_layers=2),
-            steps=1200,
-            examples=48_000,
-            weight_decay=0.1,
+            model=GeneratorSettings(encoder_layers=1),
+            steps=800,
+            examples=24_000,
+            max_deletion_rate=0.3,
             state_only_share=0,
             packed=True,
         ),
-        supports=replace(settings.supports, samples=256),
+        supports=replace(
+            settings.supports, samples=64, deletion_rate=0.3, single_edits=True, min_probability=0.95
+        ),
         icl=InContextTraining(
             model=InContextSettings(
                 architecture="paper",
@@ -214,12 +216,11 @@ def paper_small() -> Settings:
                 factored_runs=True,
                 positions="parts",
             ),
-            steps=6000,
+            steps=8000,
             batch_size=32,
             examples=32_768,
             learning_rate=0.01,
             weight_decay=0.1,
-            short_share=0.6,
             copy_share=0,
             thin_share=0,
             packed=True,
