@@ -142,13 +142,24 @@ def removals(first: Iterable[str], second: Iterable[str], far: Iterable[str]) ->
     return sum(not {*far} <= {*near} for near in (first, second))
 
 
-def verdict(ballots: Iterable[Ballot], weights: Mapping[str, float]) -> tuple[tuple[str, ...], float]:
-    """A square's one answer, with the strength of its best ballot: voters that agree often err together."""
+def _strengths(ballots: Iterable[Ballot], weights: Mapping[str, float]) -> dict[tuple[str, ...], list[float]]:
     strengths = defaultdict(list)
     for ballot in ballots:
         strengths[tuple(ballot.actions)].append(weights.get(ballot.voter, 0.0) * ballot.sureness)
+    return strengths
+
+
+def verdict(ballots: Iterable[Ballot], weights: Mapping[str, float]) -> tuple[tuple[str, ...], float]:
+    """A square's one answer, with the strength of its best ballot: voters that agree often err together."""
+    strengths = _strengths(ballots, weights)
     actions = max(strengths, key=lambda actions: sum(strengths[actions]))
     return actions, max(strengths[actions])
+
+
+def is_open(ballots: Iterable[Ballot], weights: Mapping[str, float]) -> bool:
+    """Whether a ballot of the composer could still change a square's `verdict`."""
+    best, second, *_ = *sorted(_strengths(ballots, weights).values(), key=sum, reverse=True), [0.0], [0.0]
+    return min(max(best), sum(best) - sum(second)) <= weights[COMPOSER]
 
 
 def tally(

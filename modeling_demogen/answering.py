@@ -2,10 +2,11 @@
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from .deferred import Deferred
 from .parts import Composer, Draft, Part, Proposer, Query, Solver, Vote
 from .records import InputError, Record, located
 from .rules import BaseRule, rewritten
@@ -16,6 +17,7 @@ TRIED_DRAFTS = 8  # where the first is not valid
 GAVE_UP = "decoding gave up before the answer ended"
 NOT_VALID = "no answer that was found is well formed and valid"
 NO_EFFECT = "the given supports had no effect on the answer"
+LISTING_FIELDS = ("supports", "dropped_supports")
 FIELDS = (
     *(
         "id",
@@ -50,13 +52,14 @@ class ParsedQuery(NamedTuple):
 
 @dataclass
 class Working:
-    """A query on the way to its answer. `votes` are by composer."""
+    """A query on the way to its answer. `votes` are by composer, and the `spared` proposers were not asked."""
 
     parsed: ParsedQuery
     draft: Draft
     supports: list[Record] = field(default_factory=list)
     votes: dict[str, list[Vote]] = field(default_factory=dict)
     alternatives: list[Draft] = field(default_factory=list)
+    spared: Sequence[str] = ()
 
 
 @dataclass
@@ -111,9 +114,11 @@ class Answering:
             if name not in self.proposers
         }
         needy = {id(each): each for found in speaking.values() for each in found}
-        for name in self.proposers:
-            if name not in self.composers:
-                self._proposed(name, work if list_supports else [*needy.values()])
+        others = [name for name in self.proposers if name not in self.composers]
+        for name in others:
+            self._proposed(name, work if list_supports else [*needy.values()])
+        for each in work:
+            each.spared = () if list_supports or id(each) in needy else others
         for name, found in speaking.items():
             self._compose(name, found, [each.supports for each in found])
         return work
@@ -176,6 +181,18 @@ class Answering:
             edited = (self.edited(work, list(one)) for one in dict.fromkeys(map(tuple, answers)))
             record["alternatives"] = [{"text": self.text(one), "actions": one} for one in edited][:count]
         return record
+
+    def deferred_record(self, work: Working, count: int = 1) -> Record:
+        """The same, with the supports that its answer did without. They are made when they are first read."""
+
+        def listed() -> Record:
+            whole = replace(work, supports=list(work.supports))
+            for name in work.spared:
+                self._proposed(name, [whole])
+            return self.record(whole)
+
+        record = self.record(work, count)
+        return Deferred(record, LISTING_FIELDS, listed) if work.spared else record
 
     def text(self, actions: Sequence[str]) -> str:
         return self.separator.join(actions)

@@ -1,10 +1,10 @@
 """The grid recipe's composer: the in-context model completes each square, beside the exact rewrites."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from .analogy import COMPOSER, DRAFT, Ballot, rewritten_squares, tally
+from .analogy import COMPOSER, DRAFT, Ballot, is_open, rewritten_squares, tally
 from .decoding import solutions
 from .edits import Square
 from .episodes import END, NO_TOKENS, Episode
@@ -60,26 +60,29 @@ def cast_ballots(
     processor: DemoGenProcessor,
     supports: Sequence[Sequence[Record]],
     squares: Sequence[Sequence[Square]],
-    voters: Collection[str],
+    weights: Mapping[str, float],
 ) -> list[list[Ballot]]:
-    """Each query's ballots from its `squares`, which are places among its supports."""
+    """Each query's ballots from its `squares`, which are places among its supports.
+
+    The model is asked only about squares in which its ballot could make a difference.
+    """
+    ballots = [
+        [*rewritten_squares(found, own, weights)] for own, found in zip(supports, squares, strict=True)
+    ]
     asked = [
-        {square: tuple(tuple(own[place]["actions"]) for place in square) for square in found}
-        for own, found in zip(supports, squares, strict=True)
+        {
+            square: tuple(tuple(own[place]["actions"]) for place in square)
+            for square in found
+            if COMPOSER in weights and is_open([one for one in cast if one.square == square], weights)
+        }
+        for own, found, cast in zip(supports, squares, ballots, strict=True)
     ]
     # Squares often have the same three answers.
-    distinct = dict.fromkeys(corners for found in asked for corners in found.values())
-    composed = _completed(model, processor, distinct) if COMPOSER in voters else {}
+    composed = _completed(model, processor, dict.fromkeys(three for each in asked for three in each.values()))
     return [
-        [
-            *(
-                Ballot(COMPOSER, *composed[three], square)
-                for square, three in found.items()
-                if three in composed
-            ),
-            *rewritten_squares(found, own, voters),
-        ]
-        for own, found in zip(supports, asked, strict=True)
+        [Ballot(COMPOSER, *composed[three], square) for square, three in each.items() if three in composed]
+        + cast
+        for each, cast in zip(asked, ballots, strict=True)
     ]
 
 

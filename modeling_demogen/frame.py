@@ -27,7 +27,7 @@ SIGNS = 3
 
 def _axes(heading: Tensor) -> tuple[Tensor, Tensor]:
     """The row and column parts of one step ahead. Heading 0 is the way that columns grow."""
-    heading = heading % 4
+    heading = heading & 3  # several times faster than a remainder
     return (heading == 1).long() - (heading == 3).long(), (heading == 0).long() - (heading == 2).long()
 
 

@@ -245,9 +245,9 @@ class Residual(nn.Module):
         self.pre_norm = config.pre_norm
 
     def forward(self, hidden: Tensor, block: Callable[[Tensor], Tensor]) -> Tensor:
-        if self.pre_norm:
-            return hidden + self.dropout(block(self.norm(hidden)))
-        return self.norm(hidden + self.dropout(block(hidden)))
+        output = block(self.norm(hidden) if self.pre_norm else hidden)
+        hidden = hidden + (self.dropout(output) if self.training and self.dropout.p else output)
+        return hidden if self.pre_norm else self.norm(hidden)
 
 
 class SquaredRelu(nn.Module):
@@ -264,7 +264,7 @@ class SquaredRelu(nn.Module):
             return (gradient * context.saved_tensors[0]).mul_(2)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self._Function.apply(hidden)
+        return self._Function.apply(hidden) if hidden.requires_grad else hidden.relu().square()
 
 
 class FeedForward(nn.Module):

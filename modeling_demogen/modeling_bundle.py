@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, S
 from dataclasses import asdict, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from transformers import PreTrainedConfig
@@ -353,9 +353,8 @@ class DemoGenModel(DemoGenPreTrainedModel):
             is with a query that cannot be read, which alone is an error. docs/api.md has every field.
         """
         if isinstance(queries, Mapping):
-            return self.predict_parsed(
-                [self.parse(queries, allow_unknown_words)], seed, True, strict, validator, n_best
-            )[0]
+            one = self.parse(queries, allow_unknown_words)
+            return self.predict_parsed([one], seed, "when read", strict, validator, n_best)[0]
         if isinstance(queries, str) or not isinstance(queries, Sized):
             raise InputError(
                 'a query is a dict such as {"instruction": ..., "state": ...}; give one or a list'
@@ -376,12 +375,12 @@ class DemoGenModel(DemoGenPreTrainedModel):
         self,
         parsed: Sequence[ParsedQuery],
         seed: int | None = None,
-        list_supports: bool = True,
+        list_supports: bool | Literal["when read"] = True,
         strict: bool = False,
         validator: Callable[[str], bool] | None = None,
         n_best: int = 1,
     ) -> list[Record]:
-        """As `predict`, for what `parse` returned. Without `list_supports`, unread supports are not made."""
+        """As `predict`, for what `parse` returned. `list_supports` is for those that no composer reads."""
         if self.needs_given_supports:
             raise InputError(
                 f"this bundle cannot make the supports of its strategy {self.config.strategy!r}; "
@@ -392,10 +391,11 @@ class DemoGenModel(DemoGenPreTrainedModel):
         for each in parsed:
             each.query.seed = self.config.seed if seed is None else seed
         answering, predictions = self.answering(validator), []
+        record = answering.deferred_record if list_supports == "when read" else answering.record
         for start in range(0, len(parsed), QUERIES_AT_ONCE):
             work = answering.drafted(parsed[start : start + QUERIES_AT_ONCE], n_best)
             predictions += [
-                answering.record(each, n_best) for each in answering.worked_out(work, list_supports)
+                record(each, n_best) for each in answering.worked_out(work, list_supports is True)
             ]
         for number, prediction in enumerate(predictions if strict else (), 1):
             with located(f"query {number}"):

@@ -94,11 +94,11 @@ class ReaderStep(Layer):
     def forward(
         self, state: Tensor, voices: Tensor, question: Tensor, features: Tensor, fit: Tensor, word: Tensor
     ) -> Tensor:
-        asked = (question @ features).unflatten(-1, (state.shape[1], -1))
-        heard = (asked + voices[:, None, None]).sigmoid().sum(-1)
+        asked = torch.bmm(question, features).unflatten(-1, (state.shape[1], -1))
+        heard = (asked + voices).sigmoid().sum(-1)
         inputs = torch.cat([state, heard.mT, fit], -1).to(state.dtype)
-        gate, proposal = (self.step(inputs) + word[:, None]).to(state.dtype).chunk(2, -1)
-        return torch.lerp(state, proposal.tanh(), (gate - RELUCTANCE).sigmoid())
+        gate, proposal = (self.step(inputs) + word).to(state.dtype).chunk(2, -1)
+        return torch.lerp(state, proposal.tanh(), gate.sigmoid())
 
 
 class Reader(nn.Module):
@@ -154,25 +154,26 @@ class Reader(nn.Module):
         present = entities.any(-1)
         fits, pairs = self.match(words, entities)
         features = self._pair_features(entities, pairs)
-        absent = torch.where(present, -QUIET, MASKED)
+        absent, scorer = torch.where(present, -QUIET, MASKED)[:, None, None], 4 * self.score.weight[0]
+        reluctance = functional.pad(fits.new_full((self.width,), RELUCTANCE), (0, self.width))
         steps = zip(
             (words != PAD).sum(0).tolist(),
-            (2 * fits).unbind(1),
-            (2 * self.word_input(words)).unbind(1),
             self._questions(words).unbind(1),
+            (2 * fits).unbind(1),
+            (2 * self.word_input(words) - reluctance)[:, :, None].unbind(1),
             strict=True,
         )
 
         state = fits.new_zeros(0, present.shape[1], self.width)
-        for rows, fit, word, question in reversed([step for step in steps if step[0]]):
-            state = functional.pad(state, (0, 0, 0, 0, 0, rows - len(state)))
+        for rows, *given in reversed([step for step in steps if step[0]]):
+            # Every call counts here, and most of all in the gradient.
+            if rows > len(state):
+                state = functional.pad(state, (0, 0, 0, 0, 0, rows - len(state)))
+            question, fit, word = (each[:rows] for each in given) if rows < len(words) else given
             # An entity tells others only the score that would pick it, so any phrase is read like the whole.
-            voices = self._scores(state) + absent[:rows]
-            state = self.layers(state, voices, question[:rows], features[:rows], fit[:rows], word[:rows])
-        return self._scores(state).float().masked_fill(~present, MASKED)[order.argsort()]
-
-    def _scores(self, state: Tensor) -> Tensor:
-        return 4 * self.score(state)[..., 0]
+            voices = (state @ scorer).view(rows, 1, 1, -1) + absent[:rows]
+            state = self.layers(state, voices, question, features[:rows], fit, word)
+        return (state @ scorer).float().masked_fill(~present, MASKED)[order.argsort()]
 
     def _pair_features(self, entities: Tensor, pairs: list[Tensor]) -> Tensor:
         """(B, F, N * N), for each listener and then each sender."""

@@ -83,7 +83,8 @@ def train_composer(
     chosen = [i for i, found in enumerate(dev_squares) if found]
     chosen = chosen[:: 1 + len(chosen) // (WEIGHED_QUERIES + 1)]
     solved = [[{"actions": processor.decode_actions(one.target)} for one in dev[i].supports] for i in chosen]
-    ballots = cast_ballots(model, processor, solved, [dev_squares[i] for i in chosen], voters)
+    all_asked = dict.fromkeys(voters, 0.0)
+    ballots = cast_ballots(model, processor, solved, [dev_squares[i] for i in chosen], all_asked)
     answers = [processor.decode_actions(dev[i].target) for i in chosen]
     # Dev cannot show how good an unfamiliar draft is, so its weight is fixed.
     model.config.vote_weights = weigh_voters(voters, ballots, answers) | {DRAFT: DRAFT_WEIGHT}

@@ -96,8 +96,11 @@ def _search(
             return arrivals(guesses)[..., 0].mean(-1).numpy()
         return by_value(guesses, column).amax(-1).sum(-1).numpy() / len(cells)
 
+    def price(guesses: np.ndarray) -> np.ndarray:
+        return 1e-6 * (guesses[:, FIRST_ID:] > 0).sum(1)  # ties go to fewer motions
+
     def merit(guesses: np.ndarray) -> np.ndarray:
-        return explained(guesses) - 1e-6 * (guesses[:, FIRST_ID:] > 0).sum(1)  # ties go to fewer motions
+        return explained(guesses) - price(guesses)
 
     uses = np.bincount(runs.symbol[runs.length > 0].numpy(), minlength=FIRST_ID + config.action_symbols)
     symbols = [symbol for symbol in np.argsort(-uses, kind="stable")[:MOST_SYMBOLS] if uses[symbol]]
@@ -116,10 +119,10 @@ def _search(
 
     if faces:
         # Random guesses would often settle on walking sideways and turning at the end.
-        starts = [
-            _plain_guesses(symbols, len(uses), heading) for heading in range(4 if column is None else 1)
-        ]
-        tops = np.stack([guesses[merit(guesses).argmax()] for guesses in starts])
+        tops = _plain_guesses(symbols, len(uses))
+        if column is None:  # the best guess for each first heading
+            tops = tops[(arrivals(tops).mean(1).numpy() - price(tops)[:, None]).argmax(0)]
+            tops[:, PAD] = range(4)
         best = climb(tops[merit(tops).argmax()])
     else:
         peaks = []
@@ -140,13 +143,13 @@ def _search(
     return geometry._replace(heading_column=column, headings=headings.tolist())
 
 
-def _plain_guesses(symbols: Sequence[int], size: int, heading: int) -> np.ndarray:
+def _plain_guesses(symbols: Sequence[int], size: int) -> np.ndarray:
     """Each way for the commonest symbols to be one step and two turns. A special token stands for none."""
     places = [*symbols[:PLAIN_SYMBOLS], START, END, PAD][: PLAIN_SYMBOLS + 1]
     chosen = np.array([*permutations(places, len(_PLAIN))])
     guesses = np.zeros((len(chosen), size), dtype=np.int64)
     np.put_along_axis(guesses, chosen, np.array(_PLAIN), 1)
-    guesses[:, PAD] = heading
+    guesses[:, PAD] = 0
     return guesses
 
 

@@ -103,4 +103,6 @@ def make_optimizer(model: nn.Module, settings: Training, in_bfloat16: bool = Fal
         {"params": [w for w in weights if w.ndim <= 1], "orthogonal": False, "weight_decay": 0.0},
     ]
     betas = (0.9, 0.99) if settings.optimizer == "muon" else (0.9, 0.999)
-    return Muon(groups, in_bfloat16, lr=settings.learning_rate, betas=betas, weight_decay=settings.weight_decay)
+    return Muon(
+        groups, in_bfloat16, lr=settings.learning_rate, betas=betas, weight_decay=settings.weight_decay
+    )

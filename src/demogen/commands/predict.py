@@ -19,7 +19,7 @@ from demogen.loading import load_bundle
 from demogen.report.boards import board_of
 from demogen.report.drawing import draw as draw_svg
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.answering import FIELDS, refuse_warned, refused
+from modeling_demogen.answering import FIELDS, LISTING_FIELDS, refuse_warned, refused
 from modeling_demogen.modeling_bundle import QUERIES_AT_ONCE
 from modeling_demogen.records import Record, located
 from modeling_demogen.registry import import_class
@@ -60,7 +60,7 @@ def predict(
         image: A picture of the single query's state, for a model that was trained on pictures.
         allow_unknown_words: Answer in spite of words that training never had, with a warning in the record.
         strict: Stop at the first query whose answer has a warning or a refusal.
-        fields: Print only these, such as text and confidence.
+        fields: Print only these, such as text and confidence. Leaving out the supports can save most of the time.
         n_best: Also list up to this many `alternatives`, the answer first.
         validator: module:function, which says whether an answer's text is acceptable.
     """
@@ -90,6 +90,7 @@ def predict(
     # A program that pipes in one query may wait for its answer before it sends the next.
     size = 1 if input == STANDARD_INPUT else QUERIES_AT_ONCE
     cores = 1 if input in (None, STANDARD_INPUT) or not bundle.can_fork else usable_cores()
+    lists = draw is not None or not fields or not set(fields).isdisjoint(LISTING_FIELDS)
 
     def answer(batch: list[tuple[str, Record | InputError]]) -> list[tuple[str, Any, Record]]:
         parsed, unread = {}, {}
@@ -103,7 +104,9 @@ def predict(
                 if input is None:
                     raise
                 unread[number] = None, refused(query, error)
-        predictions = bundle.predict_parsed([*parsed.values()], seed, validator=is_valid, n_best=n_best)
+        predictions = bundle.predict_parsed(
+            [*parsed.values()], seed, lists, validator=is_valid, n_best=n_best
+        )
         found = {n: (parsed[n].query.get("state"), one) for n, one in zip(parsed, predictions, strict=True)}
         return [(place, *(unread.get(number) or found[number])) for number, (place, _) in enumerate(batch)]
 

@@ -39,6 +39,15 @@ READER: Changes = {
     "supports.temperature": 1.3,
     "supports.samples": 32,
 }
+# With a reader, the decoder only has to find its way, which it learns sooner from more and smaller updates.
+LIGHT_DECODER: Changes = {
+    "bootstrap.model.hidden_size": 48,
+    "bootstrap.model.num_attention_heads": 2,
+    "bootstrap.batch_size": 32,
+    "bootstrap.learning_rate": 0.01,
+    "bootstrap.steps": 3500,
+    "bootstrap.examples": 64_000,
+}
 SHORTEST_USEFUL_RUN = 1.02  # on average; below it, run tokens only enlarge the vocabulary
 QUICK_PRESETS = ("tiny", "cpu")
 
@@ -120,16 +129,17 @@ def _grid(preset: str, facts: Facts, asked: Changes) -> Changes:
         changes["bootstrap.far_share"] = 0.2
         changes |= {"bootstrap.reader_restarts": 4, "bootstrap.nesting_steps": usual.bootstrap.steps // 2}
         # The reader often solves its task early.
-        changes["bootstrap.trial_share"] = 0.55 * (preset in QUICK_PRESETS)
+        changes["bootstrap.trial_share"] = 0.4 * (preset in QUICK_PRESETS)
+        changes |= LIGHT_DECODER if preset == DEFAULT_PRESET else {}
     if facts.actions_in_run < SHORTEST_USEFUL_RUN:
         changes["max_run"] = 1
     if "squares" not in asked["composer"]:
         return changes
+    # Squares of manners show few kinds of change. A query gives several squares, and a square four episodes.
+    steps, queries = (0.15, 0.1) if has_reader and preset == DEFAULT_PRESET else (0.75, 0.25)
     return changes | {
-        # Squares of manners show few kinds of change.
-        "icl.steps": round(usual.icl.steps * (0.3 if has_reader and preset in QUICK_PRESETS else 0.75)),
-        # A query gives several squares, and a square four episodes.
-        "icl.examples": usual.icl.examples and usual.icl.examples // 4,
+        "icl.steps": round(usual.icl.steps * steps),
+        "icl.examples": usual.icl.examples and round(usual.icl.examples * queries),
     }
 
 
