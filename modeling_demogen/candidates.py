@@ -26,12 +26,11 @@ from .episodes import (
     PAIRS_AT_ONCE,
     SHORT_EPISODE,
     Episode,
-    batches,
     collate,
     pad,
     rows_at_once,
 )
-from .frame import without_agent
+from .grounding import reader_picks
 from .modeling_parts import BootstrapModel, GeneratorModel
 from .modeling_reader import CLOSE, SAME
 from .records import InputError
@@ -287,7 +286,6 @@ def _take_turns(query: Words, passing: Sequence[tuple[Words, float]]) -> list[Ca
 
 
 TRIES = 3  # wordings of one manner whose referent is looked up
-EPISODES_AT_ONCE = 512
 
 
 @torch.no_grad()
@@ -369,10 +367,6 @@ def _with_same_referent(
     ]
 
 
-@torch.no_grad()
 def referents(bootstrap: BootstrapModel, episodes: Sequence[Episode]) -> list[int]:
-    """The entity that the reader picks in each episode."""
-    reader, found = bootstrap.reader_encoder.reader, []
-    for batch in batches(episodes, EPISODES_AT_ONCE, bootstrap.device):
-        found += reader(batch["input_ids"], without_agent(batch["entities"])).argmax(1).tolist()
-    return found
+    """The entity that the reader picks in each episode, counted without the agent."""
+    return [pick.row - 1 if pick else 0 for pick in reader_picks(episodes, bootstrap)]

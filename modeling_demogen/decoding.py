@@ -24,15 +24,17 @@ def solutions(
     model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None
 ) -> list[Solution]:
     """Each episode's greedy answer."""
-    found, size = [], rows_at_once(episodes, batch_limit(model, EPISODES_AT_ONCE))
+    found, size = {}, rows_at_once(episodes, batch_limit(model, EPISODES_AT_ONCE))
+    order = sorted(range(len(episodes)), key=lambda i: len(episodes[i].entities))  # which spares padding
     for start in range(0, len(episodes), size):
-        memory = model.encoder(**collate(episodes[start : start + size], model.device))
+        part = order[start : start + size]
+        memory = model.encoder(**collate([episodes[i] for i in part], model.device))
         tokens, log_probs = model.decode_greedily(memory, max_tokens)
-        found += [
-            Solution(row[: row.index(END) + 1], min(1.0, chance)) if END in row else Solution(row, 0.0)
-            for row, chance in zip(tokens.tolist(), log_probs.exp().tolist(), strict=True)
-        ]
-    return found
+        for i, row, chance in zip(part, tokens.tolist(), log_probs.exp().tolist(), strict=True):
+            found[i] = (
+                Solution(row[: row.index(END) + 1], min(1.0, chance)) if END in row else Solution(row, 0.0)
+            )
+    return [found[i] for i in range(len(episodes))]
 
 
 def solve(model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None) -> list[list[int]]:

@@ -25,8 +25,10 @@ from .records import POSITION, Entity, InputError, Record, Value, clean_state, f
 
 GROUNDING_FILE = "grounding.json"
 FORMAT_VERSION = 1
-EPISODES_AT_ONCE = 512
-_FATAL_RULES = ("present", "contrast", "single 1/")
+EPISODES_AT_ONCE = 256
+UNRIVALLED = "unrivalled"
+_FATAL_RULES = ("present", "contrast", "single 1/", UNRIVALLED)
+SURE = 2.0  # the log-odds at which an entity clearly fits
 NO_MATCH = "no single thing in the state matches the instruction"
 SEVERAL_MATCH = "several things in the state match the instruction equally well"
 ENDS: dict[str, Callable[..., Any]] = {"least": min, "greatest": max}
@@ -46,6 +48,7 @@ class Pick(NamedTuple):
     probability: float
     lead: float  # of its score over the next best, in nats
     score: float = 0.0  # the log-odds that it fits the instruction
+    rival: float | None = None  # the best score once it is taken out of the state, if that was tried
 
 
 class Scene(NamedTuple):
@@ -81,7 +84,7 @@ class Grounding:
         rules: Those that training obeyed, each with the words that suspend it. "present": some entity fits
             each phrase. "contrast": a comparison has entities to compare. "single 1/2": one entity best fits
             the first of two phrases. "chosen": the reader's pick fits the first phrase. "apart": the referent
-            is not in the agent's cell.
+            is not in the agent's cell. "unrivalled": without the reader's pick, nothing clearly fits.
         has_agent: A state's first entity is the agent, to which no instruction refers.
         fewest_entities: In any training state, with the agent.
         agent_needs: The attributes that the agent always had.
@@ -141,8 +144,14 @@ class Grounding:
         self, episodes: Sequence[Episode], processor: DemoGenProcessor, bootstrap: BootstrapModel
     ) -> list[Grounded]:
         """Each episode's referent and warnings. Only its words and its entities are read."""
-        scenes, picks = read_scenes(episodes, processor), reader_picks(episodes, bootstrap)
+        scenes = read_scenes(episodes, processor)
+        picks = reader_picks(episodes, bootstrap, [*map(self._may_have_rival, scenes)])
         return [self.judge(scene, pick) for scene, pick in zip(scenes, picks, strict=True)]
+
+    def _may_have_rival(self, scene: Scene) -> bool:
+        """Where the words alone settle it, a second reading would add nothing."""
+        is_settled = self.binds("single 1/1", scene.words) and len(self.phrases(scene.words)) == 1
+        return self.binds(UNRIVALLED, scene.words) and not is_settled
 
     def judge(self, scene: Scene, pick: Pick | None = None) -> Grounded:
         if len(scene.entities) <= self.has_agent and len(scene.entities) < self.fewest_entities:
@@ -191,6 +200,8 @@ class Grounding:
                 tested["chosen"] = [f"the model chose an entity that is not {text}"] * (pick.row not in rows)
             elif place == 1 and len(rows) == 1:
                 referent = rows[0]
+        if pick and pick.rival is not None:
+            tested[UNRIVALLED] = [SEVERAL_MATCH] * (pick.rival > SURE)
         if self.has_agent and referent is not None:
             agent, meant = scene.entities[0], scene.entities[referent]
             together = all(axis in agent and agent[axis] == meant.get(axis) for axis in POSITION)
@@ -281,8 +292,13 @@ def read_scenes(episodes: Sequence[Episode], processor: DemoGenProcessor) -> lis
 
 
 @torch.no_grad()
-def reader_picks(episodes: Sequence[Episode], bootstrap: BootstrapModel) -> list[Pick | None]:
-    """None where the bootstrap has no reader, or the state no entity but the agent."""
+def reader_picks(
+    episodes: Sequence[Episode], bootstrap: BootstrapModel, with_rival: Sequence[bool] = ()
+) -> list[Pick | None]:
+    """None where the bootstrap has no reader, or the state no entity but the agent.
+
+    Training never has two entities that fit, and a reader lowers both. So it reads again without its pick.
+    """
     picks: list[Pick | None] = [None] * len(episodes)
     if bootstrap.config.architecture != "reader":
         return picks
@@ -298,6 +314,10 @@ def reader_picks(episodes: Sequence[Episode], bootstrap: BootstrapModel) -> list
         columns = 1 + logits.argmax(1), logits.softmax(1).amax(1), best - second, best
         for i, *pick in zip(part, *(column.tolist() for column in columns), strict=True):
             picks[i] = Pick(*pick)
+    if again := {i: pick for i, wanted in enumerate(with_rival) if wanted and (pick := picks[i])}:
+        rest = [Episode(episodes[i].words, np.delete(episodes[i].entities, again[i].row, 0)) for i in again]
+        for (i, first), rival in zip(again.items(), reader_picks(rest, bootstrap), strict=True):
+            picks[i] = first._replace(rival=rival.score if rival else -np.inf)
     return picks
 
 

@@ -43,7 +43,7 @@ def learn_grounding(
         bool((processor.picture_schema or processor.state_schema)["agent"]) or config.motions is not None
     )
     scenes, dev_scenes = read_scenes(sample, processor), read_scenes(dev, processor)
-    picks = reader_picks(sample[:READ], bootstrap), reader_picks(dev, bootstrap)
+    picks = (reader_picks(read, bootstrap, [True] * len(read)) for read in (sample[:READ], dev))
     grounding = ground_scenes(scenes, dev_scenes, has_agent, *picks)
     grounding.referring_words = [processor.words[i - FIRST_ID] for i in config.referring_words or ()]
     return grounding

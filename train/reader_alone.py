@@ -14,10 +14,10 @@ from demogen.train.settings import BootstrapTraining
 from modeling_demogen import BootstrapModel
 from modeling_demogen.episodes import Episode, batches, collate
 from modeling_demogen.frame import without_agent
+from modeling_demogen.grounding import SURE, reader_picks
 from modeling_demogen.layers import MASKED
 
 READ_AT_ONCE = 256
-SURE = 2.0  # the log-odds that the best entity fits, and that the next best does not
 ENOUGH = 0.997  # of dev's referents
 # A new reader's schedule, beside the bootstrap's.
 STEPS_SHARE, RATE_FACTOR, WEIGHT_DECAY = 0.6, 1.5, 0.1
@@ -25,7 +25,7 @@ STEPS_SHARE, RATE_FACTOR, WEIGHT_DECAY = 0.6, 1.5, 0.1
 
 class Reading(NamedTuple):
     row: int  # among the entities, without the agent
-    is_sure: bool
+    is_sure: bool  # that it fits, and that the next best does not
 
 
 def restart_reader(
@@ -81,15 +81,13 @@ def _logits(reader: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
     return reader(batch["input_ids"], without_agent(batch["entities"]))
 
 
-@torch.no_grad()
 def read(model: BootstrapModel, episodes: Sequence[Episode]) -> list[Reading]:
-    found = list[Reading]()
-    for batch in batches(episodes, READ_AT_ONCE, model.device):
-        logits = _logits(model.reader_encoder.reader, batch)
-        best, second = functional.pad(logits, (0, 1), value=MASKED).topk(2).values.unbind(1)
-        columns = logits.argmax(1), (best > SURE) & (second < -SURE)
-        found += map(Reading, *(column.tolist() for column in columns))
-    return found
+    return [
+        Reading(pick.row - 1, pick.score > SURE and pick.score - pick.lead < -SURE)
+        if pick
+        else Reading(0, False)
+        for pick in reader_picks(episodes, model)
+    ]
 
 
 @torch.no_grad()
