@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # `make run` needs none of the extras.
 RUNNABLE := $(if $(wildcard $(INSTALLED)),$(INSTALLED),.venv/runnable)
+# Where PyTorch's CPU build is. Leave it empty to take the build that pip finds.
+TORCH_CPU ?= https://download.pytorch.org/whl/cpu
+LACKS_GPU := [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null && ! command -v rocminfo >/dev/null
 IS_SUPPORTED := import sys; sys.exit(sys.version_info < (3, 11))
 # Without cached bytecode, every command would spend ten seconds compiling PyTorch and transformers.
 unexport PYTHONDONTWRITEBYTECODE
@@ -35,6 +38,10 @@ $(INSTALLED) .venv/runnable: setup.cfg constraints.txt
 			echo "DemoGen needs Python 3.11 or later; name one, as in: make run PYTHON=python3.12" >&2; exit 1; }; \
 		$(PYTHON) -m venv --clear .venv; }
 	@$(BIN)/python -c 'import pip' 2>/dev/null || $(BIN)/python -m ensurepip
+	@if [ -n "$(TORCH_CPU)" ] && $(LACKS_GPU); then \
+		$(BIN)/python -m pip install --quiet --no-compile --no-deps --retries 0 --timeout 5 \
+			--index-url $(TORCH_CPU) -c constraints.txt torch 2>/dev/null || \
+		echo "PyTorch's CPU build is out of reach, so its usual one is installed." >&2; fi
 	$(BIN)/python -m pip install --no-compile --prefer-binary -c constraints.txt -e "$(PACKAGE)"
-	$(BIN)/python -c 'import demogen.commands.run'
+	$(BIN)/demogen run --help-all >/dev/null
 	touch $@

@@ -25,7 +25,7 @@ BUNDLE = ROOT / "checkpoints" / "gscan"
 PUBLISHED = ROOT.parent / "shared" / "reference"
 SEED = 11  # the cpu preset's, for its data too
 SEEDS = (SEED, SEED + 1, SEED + 2)
-FRESH_SEEDS = (31, 32, 33)  # of grids, whose earlier seeds were looked at while the recipe was designed
+FRESH_SEEDS = (41, 42, 43)  # of grids, whose earlier seeds were looked at while the recipe was designed
 PAPER = RUNS / "paper-small"
 VETO = RUNS / "veto" / f"seed-{SEED}"
 COMBINATIONS = ["push-hesitantly", "pull-hesitantly", "walk-spinning", "push-zigzagging", "pull-zigzagging"]
@@ -53,11 +53,12 @@ COMPARED = {
     **{name: ["--strategy", name] for name in STRATEGIES},
     **{name: ["--system", name] for name in ABLATIONS},
 }
-CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "covr", "gold-filter", "target-first"]
+CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "gold-filter", "target-first"]
+WARM_CLAIMS = ["warm-demogen", "warm-covr", "warm-gandr"]
 OTHER_SCRIPTS = [
     *("real_language.py", "real_language.py --label t5-small -- --pretrained google-t5/t5-small"),
     f"prompts.py runs/real-language/default/template-anon/seed-{SEED}",
-    *("llm.py demogen", "llm.py none", "batches.py", "speed.py", "training_rate.py"),
+    *("llm.py demogen", "llm.py none", "batches.py", "speed.py", "trainer.py", "training_rate.py"),
     *("teaching.py split-g invented held-out known-meanings primitive", "tables.py"),
 ]
 SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 400, "--no-teach"]
@@ -237,10 +238,11 @@ def paper_small(arguments: list[str]) -> None:
 
 
 def claims(arguments: list[str]) -> None:
-    """A second seed of `paper-small`'s last stage, and then every claim at half of its updates."""
-    _script("claims.py", "demogen", "--seed", SEED + 1)
+    """Each of the paper's claims, at a shorter budget than `paper-small`'s."""
     for claim in CLAIMS:
         _script("claims.py", claim, "--steps", 3000)
+    for claim in WARM_CLAIMS:
+        _script("claims.py", claim)
 
 
 def analyses(arguments: list[str]) -> None:

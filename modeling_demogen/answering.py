@@ -52,7 +52,7 @@ class ParsedQuery(NamedTuple):
 
 @dataclass
 class Working:
-    """A query on the way to its answer. `votes` are by composer, and the `spared` proposers were not asked."""
+    """A query on the way to its answer. `votes` are by composer. The `spared` proposers were not asked."""
 
     parsed: ParsedQuery
     draft: Draft

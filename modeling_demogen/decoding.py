@@ -8,6 +8,7 @@ import torch
 
 from .candidates import batch_limit
 from .episodes import END, START, Episode, collate, rows_at_once, split_off_long
+from .frame import with_further_edges
 from .seq2seq import Seq2SeqModel
 
 EPISODES_AT_ONCE = 1024
@@ -21,14 +22,16 @@ class Solution(NamedTuple):
 
 @torch.inference_mode()
 def solutions(
-    model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None
+    model: Seq2SeqModel, episodes: Sequence[Episode], max_tokens: int | None = None, larger_grid: bool = False
 ) -> list[Solution]:
-    """Each episode's greedy answer."""
+    """Each episode's greedy answer. `larger_grid` is for a model with a moving frame."""
     found, size = {}, rows_at_once(episodes, batch_limit(model, EPISODES_AT_ONCE))
     order = sorted(range(len(episodes)), key=lambda i: len(episodes[i].entities))  # which spares padding
     for start in range(0, len(episodes), size):
         part = order[start : start + size]
         memory = model.encoder(**collate([episodes[i] for i in part], model.device))
+        if larger_grid:
+            memory.facts = with_further_edges(memory.facts)
         tokens, log_probs = model.decode_greedily(memory, max_tokens)
         for i, row, chance in zip(part, tokens.tolist(), log_probs.exp().tolist(), strict=True):
             found[i] = (

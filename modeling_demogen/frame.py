@@ -63,6 +63,14 @@ def sight_of(config: BootstrapConfig) -> int:
     return max(1, min(*extent_of(config), MAX_OFFSET) // 2)
 
 
+def with_further_edges(facts: Tensor) -> Tensor:
+    """The facts of `Frame.locate`, as if the grid had one more row and one more column."""
+    moved = facts.clone()
+    moved[:, 0, 1] += 1
+    moved[:, 1, 3] += 1
+    return moved
+
+
 class Frame(nn.Module):
     """Codes the offset from the agent to each entity and to each edge of the grid."""
 

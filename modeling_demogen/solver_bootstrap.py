@@ -17,6 +17,7 @@ from .vote import UNLIKE_TRAINING
 # A support is given up sooner than an answer: an ill-posed one often loops, and its batch waits for it.
 SUPPORT_PATIENCE = 1 / 3
 LONG_SHARE = 0.5  # of the longest answer in training
+UNKNOWN_EDGE = "the answer depends on where the grid ends, which a state beyond training's grid does not say"
 SURE_DRAFT = 0.95  # its probability; a right one is usually far surer than one that was cut short
 
 
@@ -81,8 +82,7 @@ class BootstrapSolver(OnModels, Solver):
     def review(self, queries: Sequence[Query], drafts: Sequence[Draft]) -> None:
         model, processor, grounding = self.owner.bootstrap, self.owner.processor, self.owner.grounding
         episodes = [self.episode(query) for query in queries]
-        for draft, episode in zip(drafts, episodes, strict=True):
-            draft.warnings += processor.beyond_training(episode)
+        self._review_grid(episodes, drafts)
         if model.familiarity is None or not queries:
             return
         longest = model.config.longest_answer or math.inf
@@ -96,10 +96,22 @@ class BootstrapSolver(OnModels, Solver):
         for query, draft, episode, grounded in zip(queries, drafts, episodes, checked, strict=True):
             if grounded.referent is not None:
                 draft.referent = given_entity(query, episode, grounded.referent, processor)
-            draft.certainty, draft.refusal = grounded.certainty, grounded.refusal
+            draft.certainty, draft.refusal = grounded.certainty, grounded.refusal or draft.refusal
             draft.warnings += grounded.warnings
             wordings = {words_of(episode)}
             with suppress(InputError):  # a taught phrase can be judged only if training had its words
                 wordings.add(tuple(processor.encode_words(query.written).tolist()))
             if not all(is_well_formed(words, model) for words in wordings):
                 draft.warnings.append(UNLIKE_TRAINING)
+
+    def _review_grid(self, episodes: Sequence[Episode], drafts: Sequence[Draft]) -> None:
+        """A grid beyond training's is taken to be just large enough, so no answer may rest on that."""
+        processor, beyond = self.owner.processor, []
+        for place, episode in enumerate(episodes):
+            if warnings := processor.beyond_training(episode):
+                drafts[place].warnings += warnings
+                beyond.append(place)
+        again = solutions(self.owner.bootstrap, [episodes[i] for i in beyond], larger_grid=True)
+        for place, (tokens, _) in zip(beyond, again, strict=True):
+            if processor.decode_actions(tokens) != drafts[place].actions:
+                drafts[place].refusal = UNKNOWN_EDGE

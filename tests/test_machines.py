@@ -123,12 +123,12 @@ def make(tmp_path):
         *) echo "ran $*";;
     esac"""
 
-    def run(target, version):
+    def run(target, version, *settings):
         python = script(tmp_path / "python", body.format(real=sys.executable, version=version))
         return subprocess.run(
-            ["make", "-s", target, f"PYTHON={python}"],
+            ["make", "-s", target, f"PYTHON={python}", *settings],
             cwd=tmp_path,
-            env={"PATH": os.environ["PATH"]},
+            env={"PATH": f"{tmp_path}:{os.environ['PATH']}"},
             capture_output=True,
             text=True,
         )
@@ -153,7 +153,24 @@ def test_make_run_replaces_an_unfit_venv_and_installs_no_extra(make, tmp_path):
 def test_a_venv_that_only_lacks_pip_is_kept(make, tmp_path):
     script(tmp_path / ".venv/bin/python", '[ "$2" != "import pip" ] && echo "kept $2"')
     script(tmp_path / ".venv/bin/demogen", "")
-    assert make("run", (3, 11)).stdout.endswith("kept ensurepip\nkept pip\n")
+    assert make("run", (3, 11), "TORCH_CPU=").stdout.endswith("kept ensurepip\nkept pip\n")
+
+
+@pytest.mark.parametrize(("system", "has_gpu"), [("Linux", False), ("Linux", True), ("Darwin", False)])
+def test_only_linux_without_a_gpu_takes_pytorchs_cpu_build(make, tmp_path, system, has_gpu):
+    if shutil.which("nvidia-smi") or shutil.which("rocminfo"):
+        pytest.skip("this machine has a GPU")
+    script(tmp_path / "uname", f"echo {system}")
+    if has_gpu:
+        script(tmp_path / "nvidia-smi", "")
+    printed = make("run", (3, 11), "TORCH_CPU=cpu-builds").stdout
+    assert ("--index-url cpu-builds" in printed) == (system == "Linux" and not has_gpu)
+
+
+def test_set_up_goes_on_where_the_cpu_build_is_out_of_reach(make, tmp_path):
+    script(tmp_path / ".venv/bin/python", 'case "$*" in *--index-url*) exit 1;; *) echo "ran $*";; esac')
+    script(tmp_path / ".venv/bin/demogen", "echo trained")
+    assert make("run", (3, 11)).stdout.endswith("-e .\ntrained\n")
 
 
 def test_on_macos_faiss_is_not_pinned_and_keeps_to_one_thread(monkeypatch):

@@ -154,7 +154,10 @@ def packed_batches(
 
         batch = shuffled(update.step < settings.short_share * settings.steps)(update)
         if settings.permute_actions:
-            tables = renamed_tokens(permutations(config.action_symbols), config)
+            orders = permutations(config.action_symbols)
+            if settings.plain_share:
+                orders[update.random.random(len(orders)) < settings.plain_share] = range(orders.shape[1])
+            tables = renamed_tokens(orders, config)
             batch = batch.changed(partial(looked_up, ("labels", "support_action_ids")), tables)
         if settings.permute_words:
             special = np.tile(np.arange(FIRST_ID), (settings.batch_size, 1))

@@ -89,6 +89,8 @@ class InContextTraining(ActionTraining):
     """Rename the action symbols at random in each episode. The fast model cannot tell, so it skips this."""
     permute_words: bool = False
     """Rename the words too, as an earlier version of the paper did."""
+    plain_share: float = bounded(0.0, 0, 1)
+    """Packed: share of the episodes that keep their actions' names, so that a warm start is not lost."""
     short_share: float = bounded(0.0, 0, 1)
     """Packed: share of the updates, at the start, that show only the better half of the supports."""
     made_up_share: float = bounded(0.25, 0, 1)

@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from demogen.train.calibration import fit_line
 from demogen.train.composer import weigh_voters
 from demogen.train.made_up import made_up_squares
-from modeling_demogen import SupportSettings
+from modeling_demogen import SupportSettings, analogy
 from modeling_demogen.analogy import COMPOSER, DRAFT, REWRITES, Ballot, rewrite, rewritten_squares, tally
 from modeling_demogen.episodes import END, FIRST_ID, NO_TOKENS, Episode, collate
 from modeling_demogen.parts import Draft
@@ -185,3 +186,14 @@ def test_a_square_whose_changes_only_add_outvotes_one_that_removes():
     supports = [{"actions": list(answer)} for answer in ("ab", "ac", "a", "dc", "d")]
     ballots = [Ballot(COMPOSER, ["removes"], 1.0, (0, 3, 4)), Ballot(COMPOSER, ["adds"], 0.8, (0, 1, 2))]
     assert ranked(tally(ballots, supports, Draft(["z"]), {COMPOSER: 1.0}))[0][0] == ["adds"]
+
+
+def test_the_composer_cannot_change_the_verdict_of_a_square_that_is_not_open():
+    rng, closed = random.Random(0), 0
+    for _ in range(500):
+        weights = {name: rng.uniform(0, 5) for name in (COMPOSER, *REWRITES)}
+        own, *others = (Ballot(name, [rng.choice("aab")], rng.random(), (0, 1, 2)) for name in weights)
+        if not analogy.is_open(others, weights):
+            closed += 1
+            assert analogy.verdict([own, *others], weights) == analogy.verdict(others, weights)
+    assert closed > 50

@@ -161,3 +161,14 @@ def test_a_size_word_with_nothing_to_compare_is_refused(bundle):
     found = bundle.predict({"instruction": "push a small circle", "state": [AGENT, CIRCLE, SQUARE]})
     assert found["actions"] is None
     assert "no second such thing" in found["refusal"]
+
+
+def test_a_reader_that_settles_on_one_of_two_matches_is_found_out_by_reading_again(bundle):
+    grounding = Grounding(rules={"unrivalled": []}, has_agent=True)  # no word names a value, as with pictures
+    agent = {"shape": "agent", "direction": "east", "row": 0, "column": 0}
+    circle = {"shape": "circle", "color": "red", "size": 2, "row": 2, "column": 2}
+    others = [circle | {"row": 4, "color": "blue", "shape": shape} for shape in ("square", "circle")]
+    queries = [{"instruction": "push a circle", "state": [agent, circle, other]} for other in others]
+    episodes = [*map(bundle.processor.encode_query, queries)]
+    found = grounding.check(episodes, bundle.processor, bundle.bootstrap)
+    assert [each.refusal for each in found] == [None, SEVERAL_MATCH]

@@ -12,7 +12,9 @@ from modeling_demogen import DemoGenModel, SupportSettings, candidates
 from modeling_demogen.candidates import rank_candidates
 from modeling_demogen.compose_in_context import compose, context_tokens, fit_context
 from modeling_demogen.episodes import END
+from tests.commands.test_teach import STATE
 from tests.helpers import random_model
+from tests.reference import ROOT
 from tests.release.stored import BUNDLES
 
 PAPER = SupportSettings(count=16, samples=256, temperature=1, corruption="random", ranking="likelihood")
@@ -157,3 +159,15 @@ def test_a_long_instruction_gets_few_candidates_and_they_are_scored_in_parts(tra
     (found,) = rank_candidates(generator, [query], settings, seed=0)
     assert settings.samples > len(found) == 30
     assert sum(sizes) == 31 and max(sizes) <= 8  # the query is scored too
+
+
+def test_a_support_that_the_solver_is_unsure_of_is_dropped():
+    bundle = DemoGenModel.from_pretrained(ROOT / "checkpoints" / "gscan-paper")
+    query = {"instruction": "push a circle", "state": STATE}
+
+    def supports(least):
+        bundle.config.support_settings["min_probability"] = least
+        return bundle.predict(query)["supports"]
+
+    every = supports(0.0)
+    assert [one for one in every if one["confidence"] >= 0.9] == supports(0.9) != every

@@ -111,3 +111,15 @@ def test_three_supports_are_the_plainest_square():
     found = bundle.predict({"instruction": "pull a circle while spinning", "state": STATE})
     wanted = ["walk to a circle while spinning", "pull a circle", "walk to a circle"]
     assert {support["instruction"] for support in found["supports"]} == set(wanted)
+
+
+def test_beyond_trainings_grid_only_an_answer_that_rests_on_a_far_wall_is_refused():
+    bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
+    agent = {"shape": "agent", "direction": "east", "row": 2, "column": 2}
+    circle = {"shape": "circle", "color": "red", "size": 1, "row": 2, "column": 4}
+    state = [agent, circle, circle | {"shape": "square", "row": 6, "column": 6}]
+    pushed, pulled = bundle.predict(
+        [{"instruction": f"{verb} a circle", "state": state} for verb in ("push", "pull")]
+    )
+    assert (pushed["actions"], pushed["refusal"]) == (None, solver_bootstrap.UNKNOWN_EDGE)
+    assert pulled["actions"] == ["walk"] * 2 + ["pull"] * 4

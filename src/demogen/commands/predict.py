@@ -60,7 +60,7 @@ def predict(
         image: A picture of the single query's state, for a model that was trained on pictures.
         allow_unknown_words: Answer in spite of words that training never had, with a warning in the record.
         strict: Stop at the first query whose answer has a warning or a refusal.
-        fields: Print only these, such as text and confidence. Leaving out the supports can save most of the time.
+        fields: Print only these, such as text and confidence. Without the supports, it is far faster.
         n_best: Also list up to this many `alternatives`, the answer first.
         validator: module:function, which says whether an answer's text is acceptable.
     """

@@ -2,6 +2,7 @@
 
 from demogen.commands.options import parse_runs
 from demogen.datasets_scripts.runtime.processes import processes, say
+from demogen.evaluation.closing import closing_lines
 from demogen.evaluation.results import results_table, seeds_table
 
 
@@ -13,3 +14,4 @@ def main(arguments: list[str]) -> None:
         say(f"The bundle is in {run.out / 'model'}, and the results are in {run.out / 'results.json'}.")
     if processes().is_main_process:
         print(results_table(results[0]) if len(results) == 1 else seeds_table(results))
+        print("", *closing_lines(results, run.out), sep="\n")
