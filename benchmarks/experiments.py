@@ -199,6 +199,15 @@ def benchmarks(arguments: list[str]) -> None:
         _run(f"benchmarks/{name}/seed-{seed}", *options)
 
 
+def pictures(arguments: list[str]) -> None:
+    """The default preset on a fifth of NL-gSCAN's pictures, and its refusals."""
+    states, data = RUNS / "data" / "fifth", RUNS / "data" / "fifth-images"
+    measure("data", "build", "nl-gscan", "--seed", FRESH_SEEDS[0], "--fraction", 0.2, "--out", states)
+    measure("data", "render", states, "--out", data)
+    _run("pictures", "--data", data, "--seed", FRESH_SEEDS[0], "--limit", 400)
+    _script("doubts.py", RUNS / "pictures")
+
+
 def veto(arguments: list[str]) -> None:
     """The veto recipe on gSCAN. The arguments are the seeds."""
     for seed in map(int, arguments or range(SEED, SEED + 5)):
@@ -356,6 +365,7 @@ _IN_ORDER = (
     own_tasks,
     voters,
     benchmarks,
+    pictures,
     veto,
     compare,
     paper_small,

@@ -44,7 +44,7 @@ def measure_command(*command: object) -> dict[str, float]:
     start, together, has_ended = time.perf_counter(), [0], threading.Event()
 
     def watch(process: psutil.Process) -> None:
-        while not has_ended.wait(1):
+        while not has_ended.wait(2):
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 together.append(sum(getattr(one.memory_full_info(), "pss", 0) for one in family))
