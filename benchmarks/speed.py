@@ -18,7 +18,6 @@ from measure import ROOT, measure_command, read, record, sizes
 
 RELEASE = "2120035"
 RELEASE_NEEDS = ["ijson"]  # which the working tree does not
-REPEATS = 3  # of a short command, whose best time counts
 
 
 def importable(tree: Path, links: Path) -> Path:
@@ -38,23 +37,13 @@ def timings(tree: Path, cores: list[int], fraction: float, folder: Path) -> dict
     python = ["taskset", "-c", ",".join(map(str, cores)), "env", "-C", folder, f"PYTHONPATH={links}"]
     python += ["OMP_NUM_THREADS=1", f"DEMOGEN_CORES={len(cores)}", sys.executable]
     demogen = [*python, "-m", "demogen"]
-    (folder / "train.csv").write_text(
-        "instruction,actions\n" + "".join(f"go {n} {m},A{n} B{m}\n" for n in range(10) for m in range(10))
-    )
-
-    def best(*arguments: object) -> float:
-        return min(measure_command(*demogen, *arguments)["wall_seconds"] for _ in range(REPEATS))
-
     # The same rows for each, in a format that it reads.
     measure_command(
         *demogen, "data", "build", "gscan", "--fraction", fraction, "--out", data := folder / "data"
     )
     answering = Path(__file__).with_name("speed_of_answers.py").resolve()
     measure_command(*python, answering, tree / "checkpoints" / "gscan", data, "answers.json")
-    found = read(folder / "answers.json") | {
-        "import_seconds": best("data", "import", "train.csv", "--out", "imported", "--overwrite"),
-        "run": measure_command(*demogen, "run", "--out", "run"),
-    }
+    found = read(folder / "answers.json") | {"run": measure_command(*demogen, "run", "--out", "run")}
     results = read(folder / "run" / "results.json")
     worst = min(split["exact_match"] for split in results["splits"].values())
     return found | {"stages": results["seconds"], "worst_split": worst}

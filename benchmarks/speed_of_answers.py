@@ -3,6 +3,7 @@
 python benchmarks/speed_of_answers.py BUNDLE DATA OUT.json
 """
 
+import inspect
 import io
 import json
 import sys
@@ -15,10 +16,12 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from demogen import cli
+from demogen.commands.predict import predict
 from demogen.datasets_scripts.storage import open_dataset
 from modeling_demogen import DemoGenModel
 
 BATCHED, SINGLE = 2048, 40  # queries like training's
+HAS_FIELDS = "fields" in inspect.signature(predict).parameters
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -43,11 +46,14 @@ def main(model: str, source: str, out: str) -> None:
     with TemporaryDirectory() as folder:
         (path := Path(folder, "queries.jsonl")).write_text("".join(json.dumps(one) + "\n" for one in queries))
         batched = command("predict", model, "--input", path)
+        # Release 0.2 always makes every field.
+        brief = command("predict", model, "--input", path, "--fields", "actions") if HAS_FIELDS else batched
     tests = [split for split in data.sizes if split.startswith("test")]
     figures = {
         "one_query_ms": round(1000 * single),
         "unfamiliar_query_ms": round(1000 * unfamiliar),
         "batched_ms": round(1000 * batched / len(queries), 2),
+        "actions_only_ms": round(1000 * brief / len(queries), 2),
         "scoring_seconds": command("evaluate", model, "--data", source, "--splits", *tests),
     }
     Path(out).write_text(json.dumps(figures))

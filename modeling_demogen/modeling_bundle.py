@@ -28,6 +28,7 @@ from .familiarity import FAMILIARITY_FILE
 from .form import Form
 from .grounding import GROUNDING_FILE, Grounding
 from .hub import SavedFiles
+from .lessons import Lesson
 from .modeling_base import DemoGenPreTrainedModel
 from .modeling_parts import BootstrapModel, GeneratorModel, InContextModel
 from .part_files import digest_of, load_part, save_part
@@ -48,7 +49,8 @@ from .records import (
 from .registry import BUILT_IN
 from .retrieval import Retriever
 from .rules import BaseRule, is_crowded, spelt_as, take_phrases
-from .teaching import Example, Lesson, learn_rules, read_example
+from .taught_examples import Example, read_example
+from .teaching import learn_rules
 from .usage import Usage
 
 QUERIES_AT_ONCE = 1024

@@ -4,18 +4,17 @@ An example is one corner of an analogy: the new phrase is to its actions as know
 """
 
 import re
-import reprlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise, starmap
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .answers import divide
 from .candidates import surprises
-from .records import MAX_ACTIONS, InputError, Record, as_known, clean_instruction, fold, located
+from .lessons import Lesson, Rival
+from .records import InputError, Record, as_known, clean_instruction, fold, located
 from .rules import (
     MOST_ADDED,
     Actions,
@@ -31,17 +30,15 @@ from .rules import (
     find_swaps,
     find_weaves,
     has_phrase,
-    is_symbols,
     listed,
     ranked_rules,
     spelt_as,
     take_phrases,
     without_phrase,
 )
+from .taught_examples import Example, respelt
 from .usage import Usage
 from .vote import ILL_FORMED, UNLIKE_TRAINING
-
-_WORD_BREAK = re.compile(r"[\s_-]+")
 
 
 def span_of(instruction: str, words: Collection[str]) -> str:
@@ -51,90 +48,8 @@ def span_of(instruction: str, words: Collection[str]) -> str:
     return " ".join(split[places[0] : places[-1] + 1]) if places else ""
 
 
-MOST_RIVALS_SHOWN = 3
 MOST_ACTIONS_SHOWN = 40
 ENOUGH_OTHERS, ENOUGH_CHANGED = 4, 2  # examples, and those that the phrase changes, to outweigh one
-
-
-class Example(NamedTuple):
-    place: str  # for errors
-    instruction: str  # clean
-    actions: Actions
-    record: Record
-    as_written: bool = False  # no action is another spelling of a known one
-
-
-class Rival(NamedTuple):
-    rule: BaseRule
-    decided_by: Actions = ()  # an answer without the phrase, which two wrapping rules rewrite differently
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """What was learned of one phrase. Printing it gives the rule in plain words, and what is still open.
-
-    Attributes:
-        rivals: Other rules that explain every example and disagree with `rule` elsewhere, likeliest first.
-        like: A trained phrase whose set of actions `rule` took over.
-        spares: Rules for a query that already has the stand-in of `rule`.
-        set_aside: The place of an example that the model answers otherwise, even but for the phrase.
-    """
-
-    rule: BaseRule
-    examples: int
-    rivals: tuple[Rival, ...] = ()
-    like: str | None = None
-    spares: tuple[Swap, ...] = ()
-    set_aside: str | None = None
-
-    def __str__(self) -> str:
-        phrase, plural = self.rule.phrase, "s" * (self.examples > 1)
-        lines = [f"{phrase!r}, from {self.examples} example{plural}: {self.rule.in_words()}."]
-        if self.set_aside:
-            lines.append(
-                f"  It does not explain {self.set_aside}: that example or the model's answer is wrong."
-            )
-        if self.spares:
-            others = " or ".join(repr(spare.stand_in) for spare in self.spares)
-            lines.append(f"  In a query that has {self.rule.stand_in!r} too, it is read as {others}.")
-        if self.rivals:
-            why = "it is the likeliest" if self.rule.stand_in else "it is the simplest"
-            why = f"training's {self.like!r} treats these actions alike" if self.like else why
-            lines.append(f"  This rule was taken because {why}. Others fit too:")
-        for rival in self.rivals[:MOST_RIVALS_SHOWN]:
-            lines += [
-                f"  - {rival.rule.in_words()}.",
-                f"    To decide, add an example {self._advice(rival)}.",
-            ]
-        if len(self.rivals) > MOST_RIVALS_SHOWN:
-            lines.append(f"  - and {len(self.rivals) - MOST_RIVALS_SHOWN} more.")
-        return "\n".join(lines)
-
-    def _advice(self, rival: Rival) -> str:
-        if rival.decided_by:
-            return f"whose answer without {self.rule.phrase!r} has {listed(rival.decided_by)}"
-        taken, other = self.rule, rival.rule
-        if isinstance(taken, Swap) and isinstance(other, Swap):
-            counts = f"more or fewer {taken.old!r} than {other.stand_in!r} would give {other.old!r}"
-            return f"in which {taken.stand_in!r} would give {counts}"
-        if taken.stand_in and other.stand_in:
-            return f"in which {taken.stand_in!r} and {other.stand_in!r} would give different actions"
-        return "with other words and another state"
-
-
-def read_example(place: str, record: object, separator: str = " ") -> Example:
-    """Its actions may include symbols that training never had: only a rule will ever write them."""
-    with located(place):
-        if not isinstance(record, Mapping):
-            raise InputError(f"an example needs an instruction and actions, not {reprlib.repr(record)}")
-        instruction, actions = clean_instruction(record.get("instruction")), record.get("actions")
-        if actions is None:
-            raise InputError("the actions are missing")
-        if not is_symbols(actions := divide(actions, separator) if isinstance(actions, str) else actions):
-            raise InputError(f"the actions must be a list of text, not {reprlib.repr(actions)}")
-        if len(actions) > MAX_ACTIONS:
-            raise InputError(f"there are {len(actions)} actions; the limit is {MAX_ACTIONS}")
-        return Example(place, instruction, tuple(actions), dict(record))
 
 
 def learn_rules(
@@ -147,7 +62,7 @@ def learn_rules(
         phrase = None if phrase is None else clean_instruction(phrase)
     rules, lessons = bundle.rules, []
     known = {*bundle.symbols, *(action for rule in rules for action in added_actions(rule))}
-    examples = [example if example.as_written else _respelt(example, known) for example in examples]
+    examples = [example if example.as_written else respelt(example, known) for example in examples]
     if bundle.solver.words is not None:  # as its queries are read: "circle!" is no new word
         words = {*bundle.words, *(word for rule in rules for word in rule.phrase.split(" "))}
         examples = [one._replace(instruction=as_known(one.record["instruction"], words)) for one in examples]
@@ -162,43 +77,6 @@ def learn_rules(
         lessons.append(learn(bundle.with_rules(rules), core, optional, group))
         rules += [lessons[-1].rule, *lessons[-1].spares]
     return rules, lessons
-
-
-def _respelt(example: Example, known: Collection[str]) -> Example:
-    """With each known action in the bundle's own spelling. Any other would be taught as a new action."""
-    actions = _in_known_spelling(example.actions, known)
-    for new in (action for action in actions if action not in known):
-        parts = _in_known_spelling(_WORD_BREAK.split(new), known)
-        alike = [action for action in sorted(known) if _letters(action) == _letters(new) != ""]
-        if meant := alike or (parts if all(part in known for part in parts) else []):
-            raise InputError(
-                f"{example.place}: the model has no action {new!r}, but it has {listed(meant)}; "
-                "write that, or give --keep-action-case if the action is new"
-            )
-    return example._replace(actions=tuple(actions))
-
-
-def _in_known_spelling(written: Sequence[str], known: Collection[str]) -> list[str]:
-    """Mend the letter case, and rejoin an action of several words that was divided at its spaces."""
-    spellings = defaultdict(list)
-    for action in known:
-        spellings[fold(action)].append(action)
-    most_words = max((action.count(" ") + 1 for action in spellings), default=1)
-    actions, start = [], 0
-    while start < len(written):
-        action, length = written[start], 1
-        for count in range(1, min(most_words, len(written) - start) + 1):
-            run = written[start : start + count]
-            found = spellings.get(fold(" ".join(run)), [])
-            if len(found) == 1 and (count == 1 or not all(fold(part) in spellings for part in run)):
-                action, length = found[0], count
-        actions.append(action)
-        start += length
-    return actions
-
-
-def _letters(action: str) -> str:
-    return _WORD_BREAK.sub("", fold(action))
 
 
 def by_phrase(

@@ -166,7 +166,7 @@ def test_a_step_compiles_as_one_graph(fit, monkeypatch, tmp_path, name):
     [
         ("bootstrap", {"review_steps": 5}, 9),
         ("generator", {}, 3),
-        ("icl", {"short_share": 0.5}, 5),
+        ("icl", {"short_share": 0.5, "plain_share": 0.5}, 5),
     ],
 )
 def test_an_interrupted_stage_ends_as_an_uninterrupted_one(fit, monkeypatch, tmp_path, name, changes, stop):

@@ -12,7 +12,7 @@ from demogen.datasets_scripts.runtime.files import atomic
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.loading import load_bundle
 from modeling_demogen import InputError
-from modeling_demogen.teaching import Example, read_example
+from modeling_demogen.taught_examples import Example, read_example
 
 _DEFAULT_LAYOUT = Layout()
 

@@ -16,11 +16,12 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.train.workshop import is_solved_by
 from modeling_demogen import DemoGenModel
+from modeling_demogen.lessons import Lesson
 from modeling_demogen.modeling_bundle import QUERY_FIELDS
 from modeling_demogen.parts import Query
 from modeling_demogen.records import Record, clean_instruction
 from modeling_demogen.rules import Fit, Pair, Rule, explain_most, has_phrase, without_phrase
-from modeling_demogen.teaching import Lesson, lesson_from
+from modeling_demogen.teaching import lesson_from
 from modeling_demogen.usage import EDGE, Usage
 
 RARE_SHARE, RARE_COUNT = 0.001, 10  # a word is rare up to the larger of this share and this many examples
