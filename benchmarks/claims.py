@@ -46,7 +46,8 @@ PAPERS_SUPPORTS = {"samples": 256, "deletion_rate": 0.2, "single_edits": False, 
 # Retrieved supports show neither the path nor the manner, so a model must first be able to solve alone.
 WARMING = {"steps": 1200, "batch_size": 64, "learning_rate": 0.003, "permute_actions": False}
 WARM = {"steps": 1500, "examples": 12_288, "learning_rate": 0.002, "weight_decay": 0.01, "plain_share": 0.5}
-WARM_SUPPORTS = 8  # each retrieved one brings its state, which makes the context long
+# Only eight, since each retrieved one brings its state. The rest concern the generated ones.
+WARM_SUPPORTS = {"count": 8, "samples": 96, "deletion_rate": 0.5, "min_probability": 0.8}
 RUNTIME = Runtime(mixed_precision="bf16")
 
 
@@ -121,7 +122,7 @@ def main() -> None:
     is_warm = claim.startswith("warm-")
     icl = replace(settings.icl, **WARM) if is_warm else settings.icl
     icl = replace(icl, steps=options.steps or icl.steps, examples=options.queries or icl.examples)
-    asked = {"count": WARM_SUPPORTS} if is_warm else PAPERS_SUPPORTS
+    asked = WARM_SUPPORTS if is_warm else PAPERS_SUPPORTS
     processor, bootstrap = (
         kind.from_pretrained(RUN / "bootstrap") for kind in (DemoGenProcessor, BootstrapModel)
     )
