@@ -313,6 +313,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
         sees_far: Whether training practised for a referent beyond its grid.
         saw_nested_clauses: Whether the reader also trained on demonstrations of a clause inside a clause.
         longest_answer: Its actions, in training. An unsure draft of half that length is put to the vote.
+        unsure_draft: So is any draft with less probability than this.
         known_manners: The reader's centre for each manner that training had.
         referring_words: The ids of the words without which the reader often picks another entity.
     """
@@ -329,6 +330,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     sees_far: bool = False
     saw_nested_clauses: bool = False
     longest_answer: int | None = None
+    unsure_draft: float = 0.0
     known_manners: list[list[float]] | None = None
     referring_words: list[int] | None = None
 

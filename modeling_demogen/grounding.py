@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 EPISODES_AT_ONCE = 256
 UNRIVALLED = "unrivalled"
 _FATAL_RULES = ("present", "contrast", "single 1/", UNRIVALLED)
-SURE = 2.0  # the log-odds at which an entity clearly fits
+RIVALS_LEAD = 4.0  # nats. A mere runner-up, such as the next smallest, fits no better than the pick did.
 NO_MATCH = "no single thing in the state matches the instruction"
 SEVERAL_MATCH = "several things in the state match the instruction equally well"
 ENDS: dict[str, Callable[..., Any]] = {"least": min, "greatest": max}
@@ -84,7 +84,7 @@ class Grounding:
         rules: Those that training obeyed, each with the words that suspend it. "present": some entity fits
             each phrase. "contrast": a comparison has entities to compare. "single 1/2": one entity best fits
             the first of two phrases. "chosen": the reader's pick fits the first phrase. "apart": the referent
-            is not in the agent's cell. "unrivalled": without the reader's pick, nothing clearly fits.
+            is not in the agent's cell. "unrivalled": without the reader's pick, nothing fits far better.
         has_agent: A state's first entity is the agent, to which no instruction refers.
         fewest_entities: In any training state, with the agent.
         agent_needs: The attributes that the agent always had.
@@ -201,7 +201,7 @@ class Grounding:
             elif place == 1 and len(rows) == 1:
                 referent = rows[0]
         if pick and pick.rival is not None:
-            tested[UNRIVALLED] = [SEVERAL_MATCH] * (pick.rival > SURE)
+            tested[UNRIVALLED] = [SEVERAL_MATCH] * (pick.rival > pick.score + RIVALS_LEAD)
         if self.has_agent and referent is not None:
             agent, meant = scene.entities[0], scene.entities[referent]
             together = all(axis in agent and agent[axis] == meant.get(axis) for axis in POSITION)

@@ -89,7 +89,8 @@ class BootstrapSolver(OnModels, Solver):
         for draft, is_familiar in zip(drafts, are_familiar(model, episodes), strict=True):
             draft.familiar = is_familiar
             # The bootstrap may have cut such a draft to a length that it knows.
-            draft.doubted = len(draft.actions) >= LONG_SHARE * longest and draft.probability < SURE_DRAFT
+            is_long = len(draft.actions) >= LONG_SHARE * longest
+            draft.doubted = draft.probability < (SURE_DRAFT if is_long else model.config.unsure_draft)
         if grounding is None:
             return
         checked = grounding.check(episodes, processor, model)

@@ -11,6 +11,7 @@ from modeling_demogen.frame import MOTIONS, Frame, sight_of
 
 EPISODES = 4096
 RAREST_SHARE = 0.005  # of episodes that must reach a total, for it to be learned
+UNSURE_DRAFT = 0.7  # below this probability, a draft has often lost count in a rare, long run
 
 
 def short_sighted(episode: Episode, config: BootstrapConfig) -> Episode:
@@ -34,4 +35,5 @@ def prepare_for_distance(config: BootstrapConfig, examples: Sequence[Episode]) -
     answers, frame = [describe_runs(pad([one]), config.max_run) for one in targets], Frame(config)
     totals = [int(frame.totals_in_cell(runs).max()) for runs in answers]
     config.sees_far, config.longest_answer = True, max(int(runs.length.sum()) for runs in answers)
+    config.unsure_draft = UNSURE_DRAFT
     config.max_total = max(1, int(np.quantile(totals, 1 - RAREST_SHARE, method="higher")))

@@ -14,10 +14,11 @@ from demogen.train.settings import BootstrapTraining
 from modeling_demogen import BootstrapModel
 from modeling_demogen.episodes import Episode, batches, collate
 from modeling_demogen.frame import without_agent
-from modeling_demogen.grounding import SURE, reader_picks
+from modeling_demogen.grounding import reader_picks
 from modeling_demogen.layers import MASKED
 
 READ_AT_ONCE = 256
+SURE = 2.0  # the log-odds that the best entity fits, and that the next best does not
 ENOUGH = 0.997  # of dev's referents
 # A new reader's schedule, beside the bootstrap's.
 STEPS_SHARE, RATE_FACTOR, WEIGHT_DECAY = 0.6, 1.5, 0.1

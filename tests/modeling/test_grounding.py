@@ -163,7 +163,7 @@ def test_a_size_word_with_nothing_to_compare_is_refused(bundle):
     assert "no second such thing" in found["refusal"]
 
 
-def test_a_reader_that_settles_on_one_of_two_matches_is_found_out_by_reading_again(bundle):
+def test_two_matches_that_lower_each_other_are_found_by_reading_again(bundle):
     grounding = Grounding(rules={"unrivalled": []}, has_agent=True)  # no word names a value, as with pictures
     agent = {"shape": "agent", "direction": "east", "row": 0, "column": 0}
     circle = {"shape": "circle", "color": "red", "size": 2, "row": 2, "column": 2}

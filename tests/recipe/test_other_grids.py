@@ -123,3 +123,12 @@ def test_beyond_trainings_grid_only_an_answer_that_rests_on_a_far_wall_is_refuse
     )
     assert (pushed["actions"], pushed["refusal"]) == (None, solver_bootstrap.UNKNOWN_EDGE)
     assert pulled["actions"] == ["walk"] * 2 + ["pull"] * 4
+
+
+def test_a_familiar_draft_of_any_length_is_put_to_the_vote_if_it_is_unlikely():
+    bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
+    query, found = {"instruction": "push a circle hesitantly", "state": STATE}, []
+    for bundle.bootstrap.config.unsure_draft in (0.0, 1.1):
+        found.append(bundle.predict(query))
+    assert [one["answered_by"] for one in found] == ["draft", "icl"]
+    assert found[0]["actions"] == found[1]["actions"]

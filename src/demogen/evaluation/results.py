@@ -161,6 +161,7 @@ def _priors_of_models(bundle: DemoGenModel) -> list[str]:
             "veto": has_draft and supports.veto,
             "familiarity": composes,
             "long drafts": composes and bootstrap.longest_answer is not None,
+            "unsure drafts": composes and bootstrap.unsure_draft > 0,
             "squares": composes,
             "made-up squares": bundle.icl.config.saw_made_up_squares,
             "rewrites": not voters.keys().isdisjoint(REWRITES),
