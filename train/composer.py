@@ -11,15 +11,15 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.batches import BatchOrder
+from demogen.train.head_start import give_head_start, made_up_episodes
 from demogen.train.icl import TARGET_TOKEN_COST
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
-from demogen.train.made_up import made_up_squares
 from demogen.train.settings import InContextTraining
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InContextConfig, InContextModel
 from modeling_demogen.analogy import COMPOSER, DRAFT, REWRITES, Ballot
 from modeling_demogen.compose_squares import cast_ballots
 from modeling_demogen.edits import Square
-from modeling_demogen.episodes import FIRST_ID, NO_TOKENS, Episode, to_run_tokens
+from modeling_demogen.episodes import NO_TOKENS, Episode
 from modeling_demogen.parts import DRAFT_WEIGHT
 from modeling_demogen.squares import find_squares
 
@@ -53,21 +53,16 @@ def train_composer(
     examples = [
         one for one, draw in zip(examples, draws, strict=True) if draw < COPIES_KEPT or not _is_copy(one)
     ]
-    config.saw_made_up_squares = settings.made_up_share > 0 or not examples
+    config.saw_made_up_squares = settings.head_start or settings.made_up_share > 0 or not examples
     torch.manual_seed(stage.seed)
     model = InContextModel(config)
+    if settings.head_start and not give_head_start(model):
+        say("icl: the composer has other sizes than the one that DemoGen ships, and starts from nothing")
     lengths = [example.support_length + TARGET_TOKEN_COST * example.target_length for example in examples]
     order = BatchOrder(lengths, settings, stage.seed)
 
     def made_up(count: int, random: np.random.Generator) -> list[Episode]:
-        blank = Episode(NO_TOKENS, queries[0].entities[:0])
-
-        def corner(symbols: list[int]) -> Episode:
-            tokens = to_run_tokens((FIRST_ID + symbol for symbol in symbols), config.max_run)
-            return replace(blank, target=np.array(tokens, dtype=np.int32))
-
-        found = (list(map(corner, one)) for one in made_up_squares(count, config.action_symbols, random))
-        return [replace(answer, supports=tuple(others)) for answer, *others in found]
+        return made_up_episodes(count, config, random)
 
     def make_batch(step: int, random: np.random.Generator) -> list[Episode]:
         if not examples or random.random() < settings.made_up_share:

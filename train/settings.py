@@ -95,6 +95,8 @@ class InContextTraining(ActionTraining):
     """Packed: share of the updates, at the start, that show only the better half of the supports."""
     made_up_share: float = bounded(0.25, 0, 1)
     """Composer: share of updates on made-up squares, which show kinds of change that the data may lack."""
+    head_start: bool = False
+    """Composer: start from weights that DemoGen ships, which were trained on made-up squares alone."""
     rewrites: bool = True
     """Composer: let a few exact rewrites, such as renaming one symbol, vote beside it."""
 

@@ -30,7 +30,7 @@ _BOOTSTRAP_READS = {
 _OF_CONTEXTS = ("thin_share", "copy_share", "permute_words", "model.support_states")
 _ICL_READS = {
     "fast": {"model.sees_query", "model.edits", "model.counting", *_OF_CONTEXTS},
-    "composer": {"model.counting", "made_up_share", "rewrites"},
+    "composer": {"model.counting", "made_up_share", "head_start", "rewrites"},
     "paper": {"permute_actions", "model.factored_runs", "model.positions", *_OF_CONTEXTS},
 }
 _CORRUPTION_READS = {"span": {"max_span"}, "random": {"deletion_rate"}}

@@ -135,12 +135,20 @@ def _grid(preset: str, facts: Facts, asked: Changes) -> Changes:
         changes["max_run"] = 1
     if "squares" not in asked["composer"]:
         return changes
-    # Squares of manners show few kinds of change. A query gives several squares, and a square four episodes.
-    steps, queries = (0.15, 0.1) if has_reader and preset == DEFAULT_PRESET else (0.75, 0.25)
+    steps, queries = 0.75, 0.25  # a query gives several squares, and a square four episodes
+    has_usual_composer = "max_run" not in changes and not any(map(_reshapes_composer, asked))
+    if has_reader and preset == DEFAULT_PRESET and has_usual_composer:
+        # Squares of manners show few kinds of change, and most of those it knows from the start.
+        steps, queries = 0.15, 0.1
+        changes |= {"icl.head_start": True, "icl.learning_rate": usual.icl.learning_rate / 2}
     return changes | {
         "icl.steps": round(usual.icl.steps * steps),
         "icl.examples": usual.icl.examples and round(usual.icl.examples * queries),
     }
+
+
+def _reshapes_composer(flag: str) -> bool:
+    return flag.startswith(("icl.model.", "icl.head_start", "icl.made_up_share", "max_run"))
 
 
 def _paper(preset: str, facts: Facts, asked: Changes) -> Changes:
