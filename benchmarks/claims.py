@@ -3,7 +3,7 @@
 python benchmarks/claims.py no-permuter [--seed N] [--steps N]
 
 All share that run's data, bootstrap and generator, and are scored on its samples of Splits A and H.
-The `warm-` claims compare generating with retrieving. The others choose supports just as the paper does.
+The `warm-` claims compare generating with retrieving. The others start cold, with the paper's supports.
 """
 
 import argparse
@@ -28,7 +28,6 @@ from demogen.datasets_scripts.strategies import Resources
 from demogen.datasets_scripts.strategies.leaks import keeping_order, with_target_first
 from demogen.datasets_scripts.strategies.support_sets import write_support_set
 from demogen.recipe.plans import settings_so_far
-from demogen.recipe.presets import Settings
 from demogen.train.bootstrap import train_bootstrap
 from demogen.train.icl import train_icl
 from demogen.train.loop import Stage
@@ -43,11 +42,9 @@ SCORED = ("test_a", "test_h")
 STRATEGIES = {"no-ranking": "demogen-unfiltered", "warm-covr": "covr", "warm-gandr": "gandr"}
 FINE_TUNING = {"steps": 1500, "learning_rate": 0.001, "review_steps": 0, "examples": 72_000}
 PAPERS_SUPPORTS = {"samples": 256, "deletion_rate": 0.2, "single_edits": False, "min_probability": 0}
-# Retrieved supports show neither the path nor the manner, so a model must first be able to solve alone.
-WARMING = {"steps": 1200, "batch_size": 64, "learning_rate": 0.003, "permute_actions": False}
-WARM = {"steps": 1500, "examples": 12_288, "learning_rate": 0.002, "weight_decay": 0.01, "plain_share": 0.5}
-# Only eight, since each retrieved one brings its state. The rest concern the generated ones.
-WARM_SUPPORTS = {"count": 8, "samples": 96, "deletion_rate": 0.5, "min_probability": 0.8}
+COLD = {"warm_steps": 0, "plain_share": 0, "learning_rate": 0.01, "weight_decay": 0.1, "short_share": 0.6}
+WARM = {"steps": 1500, "examples": 12_288, "learning_rate": 0.002, "plain_share": 0.5}
+WARM_SUPPORTS = {"count": 8}  # each retrieved one brings its state, which makes the context long
 RUNTIME = Runtime(mixed_precision="bf16")
 
 
@@ -58,23 +55,6 @@ def support_sets(strategy: str, resources: Resources, queries: int, scored: int)
         write_support_set(strategy, resources, limits, WORK / f"{name}-{queries}"),
         write_support_set(strategy, resources, dict.fromkeys(SCORED, scored), WORK / f"{name}-tests"),
     ]
-
-
-def warm_start(bootstrap: BootstrapModel, processor: DemoGenProcessor, settings: Settings) -> dict[str, Any]:
-    """The weights of an in-context model that began as the bootstrap, and has not yet seen a support."""
-
-    def from_bootstrap(model: Any) -> None:
-        shared = {
-            name: value for name, value in bootstrap.state_dict().items() if "decoder.input" not in name
-        }
-        model.load_state_dict(shared, strict=False)
-
-    # A context this short has room for no support.
-    model = replace(settings.icl.model, encoder_layers=bootstrap.config.encoder_layers, max_context=1)
-    (folder := WORK / "warm-start").mkdir(parents=True, exist_ok=True)
-    stage = Stage("warm start", folder, settings.seed, RUNTIME, from_bootstrap)
-    training = replace(settings.icl, model=model, weight_decay=0.01, **WARMING)
-    return train_icl(open_dataset(RUN / "supports"), processor, training, stage, False)[0].state_dict()
 
 
 def without_gold(supports: StoredDataset, out: Path) -> StoredDataset:
@@ -120,7 +100,7 @@ def main() -> None:
     claim, settings, data = options.claim, settings_so_far(RUN), open_dataset(RUN / "data")
     seed = settings.seed if options.seed is None else options.seed
     is_warm = claim.startswith("warm-")
-    icl = replace(settings.icl, **WARM) if is_warm else settings.icl
+    icl = replace(settings.icl, **(WARM if is_warm else COLD))
     icl = replace(icl, steps=options.steps or icl.steps, examples=options.queries or icl.examples)
     asked = WARM_SUPPORTS if is_warm else PAPERS_SUPPORTS
     processor, bootstrap = (
@@ -140,11 +120,8 @@ def main() -> None:
     supports, tests = support_sets(STRATEGIES.get(claim, "demogen"), resources, icl.examples, settings.limit)
     if claim == "no-permuter":
         icl = replace(icl, permute_actions=False)
-    elif is_warm:
-        layers = bootstrap.config.encoder_layers
-        icl = replace(
-            icl, model=replace(icl.model, encoder_layers=layers, support_states=claim in STRATEGIES)
-        )
+    elif claim in ("warm-covr", "warm-gandr"):
+        icl = replace(icl, model=replace(icl.model, support_states=True))
     elif claim == "gold-filter":
         supports, tests = (
             without_gold(one, WORK / f"gold-filter-{one.folder.name}") for one in (supports, tests)
@@ -160,13 +137,11 @@ def main() -> None:
     name = f"{claim}-{training.steps}-seed-{seed}"
     (folder := WORK / name).mkdir(parents=True, exist_ok=True)
     stage = Stage(claim, folder, seed, RUNTIME)
-    if claim == "ft" or is_warm:
-        first = warm_start(bootstrap, processor, settings) if is_warm else bootstrap.state_dict()
-        stage = replace(stage, initialize=lambda new: new.load_state_dict(first))
     if claim == "ft":
+        stage = replace(stage, initialize=lambda new: new.load_state_dict(bootstrap.state_dict()))
         model, curve = train_bootstrap(data, processor, training, stage, supports)
     else:
-        model, curve = train_icl(supports, processor, icl, stage, False)
+        model, curve = train_icl(supports, processor, icl, stage, False, bootstrap)
     figures = {"claim": claim, "seed": seed}
     figures["leaks"] = [claim.replace("-", " ")] * (claim in ("gold-filter", "target-first"))
     figures["splits"] = {split: exact_match(model, tests, split, processor) for split in SCORED}

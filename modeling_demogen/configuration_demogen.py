@@ -343,6 +343,7 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
         forgets_vetoed: Decode without a draft that fell. It takes a model that trained without some drafts.
         vote_weights: The composer's say in a vote, and that of each rewrite and of the draft.
         saw_made_up_squares: Whether the composer also trained on squares that are not from the data.
+        started_as_bootstrap: Whether its first weights were the bootstrap's.
     """
 
     model_type = "demogen-icl"
@@ -351,6 +352,7 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
     veto_limit: float | None = None
     vote_weights: dict[str, float] | None = None
     saw_made_up_squares: bool = False
+    started_as_bootstrap: bool = False
     tie_word_embeddings: bool = True
 
 

@@ -23,7 +23,7 @@ from demogen.train.augment import (
     thin_supports,
 )
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled, Update
-from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
+from demogen.train.loop import CHECKPOINT, DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.packed import PackedBatch, looked_up
 from demogen.train.script import launch
 from demogen.train.settings import InContextTraining
@@ -86,10 +86,43 @@ def train_icl(
         # Every other dev draft is spoiled: with true drafts alone, a model that only copies would score well.
         random = np.random.default_rng(stage.seed)
         dev = [spoil_draft(episode, config, random) if i % 2 else episode for i, episode in enumerate(dev)]
+    if settings.warm_steps and settings.packed and bootstrap is not None and stage.initialize is None:
+        config.started_as_bootstrap = True
+        warm_up(model, bootstrap, blocks.first, dev[:DEV_EXAMPLES], settings, stage)
     curve = train(model, blocks.batch, dev[:DEV_EXAMPLES], settings, stage)
     if has_drafts:
         model.config.veto_limit = choose_veto_limit(model, dev)
     return model, curve
+
+
+def warm_up(
+    model: InContextModel,
+    bootstrap: BootstrapModel,
+    examples: Sequence[Episode],
+    dev: Sequence[Episode],
+    settings: InContextTraining,
+    stage: Stage,
+) -> None:
+    """Copy the bootstrap's weights where they fit, and let them get used to this model's own positions."""
+    own = model.state_dict()
+    fitting = {
+        name: weight
+        for name, weight in bootstrap.state_dict().items()
+        # This model's decoder shares the encoder's input norm.
+        if name in own and own[name].shape == weight.shape and not name.startswith("decoder.input_norm")
+    }
+    model.load_state_dict(fitting, strict=False)
+    alone, dev = ([replace(one, supports=()) for one in each] for each in (examples, dev))
+    short = replace(
+        settings, steps=settings.warm_steps, batch_size=2 * settings.batch_size, permute_actions=False
+    )
+    blocks = Blocks(
+        alone.__getitem__,
+        len(alone),
+        short,
+        lambda block: packed_batches(block, model.config, short, stage.seed),
+    )
+    train(model, blocks.batch, dev, short, replace(stage, name="icl, alone", checkpoint=f"warm-{CHECKPOINT}"))
 
 
 def can_be_packed(settings: InContextTraining, has_drafts: bool) -> bool:

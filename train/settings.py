@@ -89,6 +89,8 @@ class InContextTraining(ActionTraining):
     """Rename the action symbols at random in each episode. The fast model cannot tell, so it skips this."""
     permute_words: bool = False
     """Rename the words too, as an earlier version of the paper did."""
+    warm_steps: int = bounded(0, 0)
+    """Packed: start from the bootstrap's weights, and first take this many updates with no supports."""
     plain_share: float = bounded(0.0, 0, 1)
     """Packed: share of the episodes that keep their actions' names, so that a warm start is not lost."""
     short_share: float = bounded(0.0, 0, 1)

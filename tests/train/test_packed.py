@@ -52,14 +52,14 @@ def support_set(small_gscan, tmp_path_factory):
 
 @pytest.fixture
 def fit(small_gscan, support_set, processor):
-    def fit(name, folder, runtime=None, **changes):
+    def fit(name, folder, runtime=None, bootstrap=None, **changes):
         settings = getattr(paper_small(), name)
         model = replace(settings.model, hidden_size=16, encoder_layers=1, decoder_layers=1)
         brief = {"steps": 6, "batch_size": 8, "examples": 96, "checkpoint_every": 2, "model": model}
         brief |= {"review_steps": 0} if name == "bootstrap" else {}
         settings, stage = replace(settings, **brief | changes), Stage(name, folder, 0, runtime or Runtime())
         if name == "icl":
-            return train_icl(support_set, processor, settings, stage, has_drafts=False)
+            return train_icl(support_set, processor, settings, stage, False, bootstrap)
         train = train_bootstrap if name == "bootstrap" else train_generator
         return train(small_gscan, processor, settings, stage)
 
@@ -272,3 +272,12 @@ def test_a_review_rates_each_example_by_its_whole_answer(small_gscan, processor)
 def test_only_cuda_is_trusted_to_copy_a_batch_in_the_background(monkeypatch, device, waits):
     monkeypatch.setattr(torch.Tensor, "to", lambda *_, non_blocking: non_blocking)
     assert to_device(np.arange(3), torch.device(device)) is not waits
+
+
+def test_a_warm_start_takes_the_bootstraps_weights_and_shows_supports_only_later(fit, monkeypatch, tmp_path):
+    bootstrap, shown = fit("bootstrap", tmp_path / "bootstrap")[0], []
+    after_batches(monkeypatch, lambda step, batch: shown.append(batch.shape.supports > 0))
+    model, _ = fit("icl", tmp_path / "icl", bootstrap=bootstrap, warm_steps=2, learning_rate=0)
+    assert shown == [False] * 2 + [True] * 6
+    assert model.config.started_as_bootstrap
+    assert torch.equal(model.encoder.word_embedding.weight, bootstrap.encoder.word_embedding.weight)

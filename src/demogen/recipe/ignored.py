@@ -104,7 +104,7 @@ def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
     yield from _in_supports(settings.strategy, settings.supports)
     yield from _in_context(settings)
     if not settings.icl.packed:
-        yield "examples that are not packed", ["icl.short_share", "icl.plain_share"]
+        yield "examples that are not packed", ["icl.short_share", "icl.plain_share", "icl.warm_steps"]
 
 
 def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
@@ -145,7 +145,7 @@ def _in_context(settings: Settings) -> Iterator[Ignored]:
     architecture = settings.icl.model.architecture
     yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
     if not can_be_packed(settings.icl, settings.supports.draft):
-        names = ["icl.packed", "icl.short_share", "icl.plain_share"]
+        names = ["icl.packed", "icl.short_share", "icl.plain_share", "icl.warm_steps"]
         yield "in-context training that is not the paper's, which is never packed", names
     if architecture == "composer":
         yield "the composer, which never sees a draft", ["supports.veto"]

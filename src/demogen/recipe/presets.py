@@ -205,22 +205,25 @@ def paper_small() -> Settings:
             packed=True,
         ),
         supports=replace(
-            settings.supports, samples=64, deletion_rate=0.3, single_edits=True, min_probability=0.95
+            settings.supports, samples=96, deletion_rate=0.5, single_edits=True, min_probability=0.8
         ),
         icl=InContextTraining(
             model=InContextSettings(
                 architecture="paper",
                 hidden_size=64,
                 num_attention_heads=4,
+                encoder_layers=3,
                 decoder_layers=3,
                 factored_runs=True,
                 positions="parts",
             ),
-            steps=8000,
+            steps=4000,
+            warm_steps=1200,
+            plain_share=0.3,
             batch_size=32,
-            examples=32_768,
-            learning_rate=0.01,
-            weight_decay=0.1,
+            examples=24_576,
+            learning_rate=0.003,
+            weight_decay=0.01,
             copy_share=0,
             thin_share=0,
             packed=True,
