@@ -37,6 +37,12 @@ def made_up_episodes(count: int, config: InContextConfig, random: np.random.Gene
 def give_head_start(model: InContextModel) -> bool:
     """Load the shipped weights, unless the model's sizes are others."""
     weights, own = load_file(WEIGHTS), model.state_dict()
+    for name, weight in weights.items():
+        # The data's longest run may be shorter. A table of lengths starts at 0, and the head at 1.
+        if (is_table := "run_embedding" in name) or "length_block.head" in name:
+            weights[name] = torch.cat(
+                [weight[: model.config.max_run + is_table], weight[MAX_RUN + is_table :]]
+            )
     fits = weights.keys() == own.keys() and all(weights[name].shape == own[name].shape for name in own)
     if fits:
         model.load_state_dict(weights)

@@ -48,6 +48,8 @@ LIGHT_DECODER: Changes = {
     "bootstrap.steps": 3500,
     "bootstrap.examples": 64_000,
 }
+# Gentle training, or the composer would forget the kinds of change that the data lacks.
+HEAD_START: Changes = {"icl.head_start": True, "icl.learning_rate": 0.002, "icl.made_up_share": 0.4}
 SHORTEST_USEFUL_RUN = 1.02  # on average; below it, run tokens only enlarge the vocabulary
 QUICK_PRESETS = ("tiny", "cpu")
 
@@ -139,8 +141,8 @@ def _grid(preset: str, facts: Facts, asked: Changes) -> Changes:
     has_usual_composer = "max_run" not in changes and not any(map(_reshapes_composer, asked))
     if has_reader and preset == DEFAULT_PRESET and has_usual_composer:
         # Squares of manners show few kinds of change, and most of those it knows from the start.
-        steps, queries = 0.15, 0.1
-        changes |= {"icl.head_start": True, "icl.learning_rate": usual.icl.learning_rate / 2}
+        steps = queries = 0.1
+        changes |= HEAD_START
     return changes | {
         "icl.steps": round(usual.icl.steps * steps),
         "icl.examples": usual.icl.examples and round(usual.icl.examples * queries),
