@@ -11,6 +11,7 @@ from modeling_demogen.seq2seq import Seq2SeqModel
 
 TRIAL_CHECKPOINT = f"trial-{CHECKPOINT}"
 MOST_WRONG = 0.006  # of dev, counting one more than were seen, so that a small dev set proves nothing
+MOST_WRONG_BEFORE_VOTE = 0.012  # where unsure drafts are put to the vote, which mends most of these
 
 
 def train_with_trial(
@@ -28,7 +29,8 @@ def train_with_trial(
         model, make_batch, dev, replace(settings, steps=steps), replace(stage, checkpoint=TRIAL_CHECKPOINT)
     )
     score = trial[-1]["dev_exact_match"]
-    if is_solved(score, len(dev)):
+    is_mended = getattr(model.config, "unsure_draft", 0) > 0
+    if is_solved(score, len(dev), MOST_WRONG_BEFORE_VOTE if is_mended else MOST_WRONG):
         say(f"{stage.name}: dev is at {score:.3f} after {steps} updates, which is enough")
         return trial
     say(f"{stage.name}: dev is at {score:.3f} after {steps} updates; going on for {settings.steps} more")
@@ -42,5 +44,5 @@ def train_with_trial(
     return trial + [point | {"step": steps + point["step"]} for point in rest]
 
 
-def is_solved(exact_match: float, examples: int) -> bool:
-    return 1 - exact_match + 1 / examples <= MOST_WRONG
+def is_solved(exact_match: float, examples: int, most_wrong: float = MOST_WRONG) -> bool:
+    return 1 - exact_match + 1 / examples <= most_wrong

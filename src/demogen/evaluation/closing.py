@@ -26,5 +26,8 @@ def closing_lines(runs: Sequence[Mapping[str, Any]], folder: Path) -> list[str]:
         # What taught rules earn is not the demonstrations'.
         gains = {split: mean(split, WITHOUT_RULES) - mean(split, "bootstrap_exact_match") for split in splits}
         changes = [f"{gain:+.3f} on {split}" for split, gain in gains.items() if abs(gain) >= LEAST_CHANGE]
-        lines.append(f"Demonstrations added {', '.join(changes) or 'nothing'} to the solver's own score.")
+        # The solver's own score counts its guess even where the query is refused.
+        has_refused = any(run["splits"][split].get("refused") for run in runs for split in splits)
+        cause = "Demonstrations, less refusals," if has_refused else "Demonstrations"
+        lines.append(f"{cause} added {', '.join(changes) or 'nothing'} to the solver's own score.")
     return [*lines, f"Next, ask it something: demogen predict {shlex.quote(str(folder))} --input FILE"]

@@ -40,11 +40,10 @@ READER: Changes = {
     "supports.samples": 32,
 }
 # With a reader, the decoder only has to find its way, which it learns sooner from more and smaller updates.
+# It keeps its four heads: with two, some seeds fix both on the referent, and never see a wall.
 LIGHT_DECODER: Changes = {
     "bootstrap.model.hidden_size": 48,
-    "bootstrap.model.num_attention_heads": 2,
     "bootstrap.batch_size": 32,
-    "bootstrap.learning_rate": 0.01,
     "bootstrap.steps": 3500,
     "bootstrap.examples": 64_000,
 }
