@@ -1,4 +1,4 @@
-"""Rewrite the tables in the README and the docs from the files in results/.
+"""Rewrite the tables in the READMEs and the docs from the files in results/.
 
 python benchmarks/tables.py [--check]
 
@@ -26,13 +26,15 @@ A_TO_H = [f"test_{letter}" for letter in "abcdefgh"]
 A_AND_H = ["test_a", "test_h"]
 # Each row's label, and the paper's system that it stands beside.
 CLAIMS = {
-    "demogen": ("DemoGen, seed {}", "demogen"),
+    "demogen": ("The paper's supports", "demogen"),
     "no-permuter": ("without the permuter", "dg-np"),
     "no-ranking": ("without ranking", "demogen-unfiltered"),
-    "covr": ("CovR's supports", "covr"),
     "gold-filter": ("with the gold filter (a leak)", ""),
     "target-first": ("with the target first (a leak)", ""),
-    "ft": ("Transformer fine-tuned on the supports", "ft"),
+    "ft": ("Transformer fine-tuned on them", "ft"),
+    "warm-demogen": ("Warm start, generated supports", "demogen"),
+    "warm-covr": ("Warm start, CovR's", "covr"),
+    "warm-gandr": ("Warm start, GandR's", "gandr"),
 }
 LANGUAGE_MODELS = {"demogen": "LoRA with supports", "none": "LoRA without supports"}
 DOUBTED = {
@@ -91,10 +93,6 @@ def gscan() -> list[Row]:
         ["our bootstrap alone", *means(runs, A_TO_H, "bootstrap_exact_match")],
         ["`checkpoints/gscan`", *scores(one("gscan"), A_TO_H)],
         ["`--recipe veto`, five seeds", *means(several("veto/seed-*"), A_TO_H)],
-        *(
-            ["the paper's system at a small size, one seed", *scores(run, A_TO_H)]
-            for run in several("paper-small")
-        ),
         ["the paper's DemoGen, as published", *papers("gscan", "demogen", A_TO_H)],
         ["the paper's Transformer, as published", *papers("gscan", "tf", A_TO_H)],
     ]
@@ -178,9 +176,9 @@ def speed() -> list[Row]:
         "`demogen run`, seconds": lambda part: part["run"]["wall_seconds"],
         f"Scoring {found['examples_scored']:,} test examples, seconds": lambda part: part["scoring_seconds"],
         "`demogen predict` on a file, ms a query": lambda part: part["batched_ms"],
+        "The same with `--fields actions`": lambda part: part.get("actions_only_ms", part["batched_ms"]),
         "One familiar query, median ms": lambda part: part["one_query_ms"],
         "One unfamiliar query, median ms": lambda part: part["unfamiliar_query_ms"],
-        "`demogen data import` of a small file, seconds": lambda part: part["import_seconds"],
     }
     parts = [found[name] for name in ("release", "now")]
     rows: list[Row] = [["", "Commit " + found["release_commit"], "Now", "Times faster"]]
@@ -189,6 +187,16 @@ def speed() -> list[Row]:
         rows.append([label, *(f"{value:g}" for value in values), f"{values[0] / values[-1]:.1f}"])
     rows.append(["The run's peak memory, MB", *(f"{part['run']['peak_megabytes']:,}" for part in parts), ""])
     return [*rows, ["The run's worst split", *(part["worst_split"] for part in parts), ""]]
+
+
+@table
+def trainer() -> list[Row]:
+    labels = {"trainer": "`Seq2SeqTrainer`, t5-small", "text": "`demogen run`", "pretrained": "with t5-small"}
+    runs = one("trainer")["runs"]
+    return [["", "Exact match", "Seconds"]] + [
+        [label, runs[name]["exact_match"], round(runs[name]["wall_seconds"])]
+        for name, label in labels.items()
+    ]
 
 
 @table
@@ -247,30 +255,24 @@ def with_interval(found: Results) -> str:
 
 
 @table
-def reproduced() -> list[Row]:
+def paper_small() -> list[Row]:
+    runs = [one("paper-small"), *several("paper-small-seeds/*")]
+    return beside_the_paper(runs, "gscan")
+
+
+@table
+def claims() -> list[Row]:
     def row(label: str, system: str, splits: Results | None, updates: object) -> Row:
         ours = [with_interval(splits[split]) if splits else "not run" for split in A_AND_H]
         llama = figure_10({"name": "gscan", "world": "gscan"}, system)
         theirs = [f"{llama[split]:.2f}" for split in A_AND_H] if llama else papers("gscan", system, A_AND_H)
         return [label, updates, *ours, *theirs]
 
-    run = one("paper-small")
-    alone = {
-        split: run["splits"][split] | {"correct": run["splits"][split]["bootstrap_correct"]}
-        for split in A_AND_H
-    }
-    updates = {stage: f"{run['settings'][stage]['steps']:,}" for stage in ("bootstrap", "icl")}
-    rows = [
-        ["Exact match", "Updates", "A", "H", "A, paper", "H, paper"],
-        row("Plain Transformer", "tf", alone, updates["bootstrap"]),
-        row(f"**DemoGen**, seed {run['seed']}", "demogen", run["splits"], updates["icl"]),
-    ]
+    rows: list[Row] = [["Exact match", "Updates", "A", "H", "A, paper", "H, paper"]]
     for claim, (label, system) in CLAIMS.items():
-        found = sorted(several(f"claims/{claim}-*"), key=lambda each: -each["settings"]["steps"])
-        rows += [
-            row(label.format(each["seed"]), system, each["splits"], f"{each['settings']['steps']:,}")
-            for each in found
-        ] or [row(label.format(""), system, None, "")]
+        found = several(f"claims/{claim}-*")
+        rows += [row(label, system, each["splits"], f"{each['settings']['steps']:,}") for each in found]
+        rows += [row(label, system, None, "")] * (not found)
     for name, label in LANGUAGE_MODELS.items():
         found = several(f"llm/{name}")
         steps = f"{found[0]['settings']['training']['steps']:,}" if found else ""
@@ -399,7 +401,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--check", action="store_true", help="change nothing, and fail if a table is stale")
     only_checks = parser.parse_args().check
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))):
+    for page in (ROOT / "README.md", ROOT / "results" / "README.md", *sorted((ROOT / "docs").glob("*.md"))):
         old = page.read_text(encoding="utf-8")
         if (new := PLACE.sub(lambda found: found[1] + markdown(found[2]) + found[3], old)) != old:
             if only_checks:

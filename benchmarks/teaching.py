@@ -28,9 +28,10 @@ from demogen.datasets_scripts.storage import MANIFEST, StoredDataset, finish_dat
 from demogen.datasets_scripts.worlds.gscan import language as gscan
 from demogen.loading import load_bundle
 from modeling_demogen import DemoGenModel, InputError
+from modeling_demogen.lessons import Lesson
 from modeling_demogen.records import Record
 from modeling_demogen.rules import PRIOR, Pair, explain, has_phrase, priors_of, without_phrase
-from modeling_demogen.teaching import Lesson, Usage, lesson_from
+from modeling_demogen.teaching import Usage, lesson_from
 
 WORK = ROOT / "runs" / "teaching"
 BUNDLE = ROOT / "checkpoints" / "gscan"

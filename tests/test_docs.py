@@ -14,7 +14,12 @@ from tests.hub.conftest import hub  # noqa: F401 (a fixture)
 from tests.llm_eval.tiny import save_llama
 from tests.reference import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "results" / "README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 ROWS_KEPT = 60
 
 
