@@ -227,6 +227,12 @@ for _name in BENCHMARKS:
     )
 
 
+@table
+def nl_gscan_images() -> list[Row]:
+    *ours, theirs, plain = beside_the_paper(several("benchmarks/nl-gscan-images/*"), "nl-gscan-images")
+    return [*ours, ["default preset, a fifth of the data", *scores(one("pictures"), A_TO_H)], theirs, plain]
+
+
 def compared(name: str) -> Row:
     """Scores with the seeds' examples pooled."""
     runs = several(f"compared/{name}/*")

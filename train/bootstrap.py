@@ -85,7 +85,7 @@ def train_bootstrap(
     config.stamp_format()
     torch.manual_seed(stage.seed)
     model = BootstrapModel(config)
-    curve = train_with_trial(model, blocks.batch, dev, settings, stage)
+    model, curve = train_with_trial(model, blocks.batch, dev, settings, stage)
     if settings.review_steps:
         curve += review(model, examples, dev, settings, stage)
     if config.architecture == "reader":

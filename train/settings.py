@@ -57,6 +57,8 @@ class BootstrapTraining(ActionTraining):
     """Reader: share of episodes in which a distant referent is only "far". At 0, larger grids are refused."""
     trial_share: float = bounded(0.0, 0, 1)
     """First train for this share of `steps`. If that solves dev, stop; if not, go on for all of `steps`."""
+    retry_size: int = bounded(0, 0)
+    """Reader: if that first round fails, go on with a new decoder this wide. At 0 the old one goes on."""
     voters: int = bounded(1, 1, 16)
     """Copying solver: networks that are trained apart, and vote on each token."""
     review_steps: int = bounded(0, 0)

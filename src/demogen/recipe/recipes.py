@@ -43,6 +43,7 @@ READER: Changes = {
 # It keeps its four heads: with two, some seeds fix both on the referent, and never see a wall.
 LIGHT_DECODER: Changes = {
     "bootstrap.model.hidden_size": 48,
+    "bootstrap.retry_size": 64,
     "bootstrap.batch_size": 32,
     "bootstrap.steps": 3500,
     "bootstrap.examples": 64_000,
