@@ -191,7 +191,7 @@ def speed() -> list[Row]:
 
 @table
 def trainer() -> list[Row]:
-    labels = {"trainer": "`Seq2SeqTrainer`, t5-small", "text": "`demogen run`", "pretrained": "with t5-small"}
+    labels = {"trainer": "`Seq2SeqTrainer`, t5-small", "text": "`demogen run`"}
     runs = one("trainer")["runs"]
     return [["", "Exact match", "Seconds"]] + [
         [label, runs[name]["exact_match"], round(runs[name]["wall_seconds"])]

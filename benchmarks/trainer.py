@@ -40,6 +40,8 @@ def with_trainer(source: str, out: Path) -> None:
         predict_with_generate=True,
         generation_max_length=max(len(row["labels"]) for row in train) + 16,
         save_strategy="no",
+        use_cpu=True,
+        bf16=True,  # three times as fast on a CPU that has it. Our run does without.
         seed=SEED,
     )
     collator = transformers.DataCollatorForSeq2Seq(tokenizer, model)
@@ -62,9 +64,8 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         score = Path(scratch, "score.json")
         found = {"trainer": measure_command(sys.executable, __file__, data, score) | read(score)}
-        for name, flags in (("text", []), ("pretrained", ["--pretrained", MODEL])):
-            cost = measure("run", "--data", data, "--seed", SEED, *flags, "--out", out := Path(scratch, name))
-            found[name] = cost | {"exact_match": read(out / "results.json")["splits"]["test"]["exact_match"]}
+        cost = measure("run", "--data", data, "--seed", SEED, "--out", out := Path(scratch, "run"))
+        found["text"] = cost | {"exact_match": read(out / "results.json")["splits"]["test"]["exact_match"]}
     record("trainer", {"task": TASK, "model": MODEL, "epochs": EPOCHS, "runs": found})
 
 

@@ -314,7 +314,7 @@ def reader_picks(
         columns = 1 + logits.argmax(1), logits.softmax(1).amax(1), best - second, best
         for i, *pick in zip(part, *(column.tolist() for column in columns), strict=True):
             picks[i] = Pick(*pick)
-    if again := {i: pick for i, wanted in enumerate(with_rival) if wanted and (pick := picks[i])}:
+    if again := {i: own for i, wanted in enumerate(with_rival) if wanted and (own := picks[i])}:
         rest = [Episode(episodes[i].words, np.delete(episodes[i].entities, again[i].row, 0)) for i in again]
         for (i, first), rival in zip(again.items(), reader_picks(rest, bootstrap), strict=True):
             picks[i] = first._replace(rival=rival.score if rival else -np.inf)

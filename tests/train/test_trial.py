@@ -25,7 +25,7 @@ def trained(small_gscan, gscan_processor, tmp_path, monkeypatch):
             return episodes[2 * step : 2 * step + 2]
 
         stage = Stage("bootstrap", tmp_path / folder, 0, Runtime())
-        curve = train_with_trial(model, make_batch, episodes[:1] * dev_size, SETTINGS, stage)
+        _, curve = train_with_trial(model, make_batch, episodes[:1] * dev_size, SETTINGS, stage)
         return steps, curve, model.state_dict()
 
     return run
