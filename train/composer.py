@@ -11,7 +11,7 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.batches import BatchOrder
-from demogen.train.head_start import give_head_start, made_up_episodes
+from demogen.train.head_start import gentler, give_head_start, made_up_episodes
 from demogen.train.icl import TARGET_TOKEN_COST
 from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.settings import InContextTraining
@@ -53,11 +53,11 @@ def train_composer(
     examples = [
         one for one, draw in zip(examples, draws, strict=True) if draw < COPIES_KEPT or not _is_copy(one)
     ]
-    config.saw_made_up_squares = settings.head_start or settings.made_up_share > 0 or not examples
+    config.saw_made_up_squares = settings.made_up_share > 0 or not examples
     torch.manual_seed(stage.seed)
     model = InContextModel(config)
-    if settings.head_start and not give_head_start(model):
-        say("icl: the composer has other sizes than the one that DemoGen ships, and starts from nothing")
+    if settings.head_start and settings.made_up_share and stage.initialize is None and give_head_start(model):
+        settings = gentler(settings)
     lengths = [example.support_length + TARGET_TOKEN_COST * example.target_length for example in examples]
     order = BatchOrder(lengths, settings, stage.seed)
 

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from demogen.train.loop import DEV_EXAMPLES, Stage, train
 from demogen.train.made_up import MOST_SYMBOLS, made_up_squares
-from demogen.train.settings import Runtime, Training
+from demogen.train.settings import InContextTraining, Runtime, Training
 from modeling_demogen import InContextConfig, InContextModel
 from modeling_demogen.configuration_demogen import InContextSettings
 from modeling_demogen.episodes import FIRST_ID, NO_TOKENS, Episode, to_run_tokens
@@ -47,6 +47,16 @@ def give_head_start(model: InContextModel) -> bool:
     if fits:
         model.load_state_dict(weights)
     return fits
+
+
+def gentler(settings: InContextTraining) -> InContextTraining:
+    """For after a head start, so that the model does not forget the kinds of change that the data lacks."""
+    return replace(
+        settings,
+        steps=max(1, round(settings.steps * 2 / 15)),
+        learning_rate=settings.learning_rate / 4,
+        made_up_share=min(1.0, 1.6 * settings.made_up_share),
+    )
 
 
 def main() -> None:

@@ -100,7 +100,8 @@ class InContextTraining(ActionTraining):
     made_up_share: float = bounded(0.25, 0, 1)
     """Composer: share of updates on made-up squares, which show kinds of change that the data may lack."""
     head_start: bool = False
-    """Composer: start from weights that DemoGen ships, which were trained on made-up squares alone."""
+    """Composer: where its sizes allow, start from weights that were trained on made-up squares alone, and
+    then take two fifteenths of the `steps`."""
     rewrites: bool = True
     """Composer: let a few exact rewrites, such as renaming one symbol, vote beside it."""
 

@@ -13,8 +13,8 @@ from tests.release.stored import read
 
 OF_THE_READER = {
     *("bootstrap.far_share", "bootstrap.nesting_steps", "bootstrap.reader_restarts", "bootstrap.trial_share"),
-    *("generator.max_deletion_rate", "generator.state_only_share", "icl.steps"),
-    "bootstrap.model.reader_size",
+    *("generator.max_deletion_rate", "generator.state_only_share", "icl.examples", "icl.head_start"),
+    *("bootstrap.model.reader_size", "bootstrap.retry_size", *recipes.LIGHT_DECODER),
     *("supports.corruption", "supports.deletion_rate", "supports.temperature"),
 }
 
@@ -100,7 +100,14 @@ def test_a_system_makes_its_own_changes_and_touches_no_other_part(facts, system)
     if recipes.ARCHITECTURE in changes:
         allowed |= OF_THE_READER
     if "method" in changes or recipes.ICL_ARCHITECTURE in changes:
-        allowed |= {"proposer", "composer", "icl.steps", "icl.examples", recipes.ICL_ARCHITECTURE}
+        allowed |= {
+            "proposer",
+            "composer",
+            "icl.steps",
+            "icl.examples",
+            "icl.head_start",
+            recipes.ICL_ARCHITECTURE,
+        }
     assert found and found.keys() <= allowed
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -5,7 +7,8 @@ from demogen.train import loop
 from demogen.train.loop import Stage
 from demogen.train.settings import BootstrapTraining, Runtime
 from demogen.train.trial import train_with_trial
-from tests.helpers import random_model
+from modeling_demogen import DemoGenModel
+from tests.helpers import TRAINED_BUNDLE, random_model
 
 SETTINGS = BootstrapTraining(steps=6, trial_share=0.5, batch_size=2, checkpoint_every=2)
 
@@ -46,3 +49,17 @@ def test_either_round_resumes_to_the_same_weights(trained, stop_at):
     _, resumed_curve, resumed = trained(0.5)
     assert resumed_curve == curve
     torch.testing.assert_close(resumed, weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("score", "is_widened"), [(1.0, False), (0.5, True)])
+def test_a_failed_first_round_keeps_its_reader_and_gets_a_wider_decoder(
+    small_gscan, tmp_path, monkeypatch, score, is_widened
+):
+    monkeypatch.setattr(loop, "score_teacher_forced", lambda *_: {"dev_exact_match": score})
+    bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
+    first, episodes = bundle.bootstrap, [*map(bundle.processor.encode, small_gscan.rows("train", 2))]
+    settings = replace(SETTINGS, learning_rate=0, retry_size=2 * first.config.hidden_size)
+    stage = Stage("bootstrap", tmp_path, 0, Runtime())
+    model, _ = train_with_trial(first, lambda *_: episodes, episodes * 256, settings, stage)
+    assert model.config.hidden_size == first.config.hidden_size * (1 + is_widened)
+    torch.testing.assert_close(*(one.reader_encoder.reader.state_dict() for one in (model, first)))

@@ -43,13 +43,10 @@ READER: Changes = {
 # It keeps its four heads: with two, some seeds fix both on the referent, and never see a wall.
 LIGHT_DECODER: Changes = {
     "bootstrap.model.hidden_size": 48,
-    "bootstrap.retry_size": 64,
     "bootstrap.batch_size": 32,
     "bootstrap.steps": 3500,
     "bootstrap.examples": 64_000,
 }
-# Gentle training, or the composer would forget the kinds of change that the data lacks.
-HEAD_START: Changes = {"icl.head_start": True, "icl.learning_rate": 0.002, "icl.made_up_share": 0.4}
 SHORTEST_USEFUL_RUN = 1.02  # on average; below it, run tokens only enlarge the vocabulary
 QUICK_PRESETS = ("tiny", "cpu")
 
@@ -131,26 +128,24 @@ def _grid(preset: str, facts: Facts, asked: Changes) -> Changes:
         changes["bootstrap.far_share"] = 0.2
         changes |= {"bootstrap.reader_restarts": 4, "bootstrap.nesting_steps": usual.bootstrap.steps // 2}
         # The reader often solves its task early.
-        changes["bootstrap.trial_share"] = 0.4 * (preset in QUICK_PRESETS)
+        if preset in QUICK_PRESETS:
+            changes |= {
+                "bootstrap.trial_share": 0.4,
+                "bootstrap.retry_size": usual.bootstrap.model.hidden_size,
+            }
         changes |= LIGHT_DECODER if preset == DEFAULT_PRESET else {}
     if facts.actions_in_run < SHORTEST_USEFUL_RUN:
         changes["max_run"] = 1
     if "squares" not in asked["composer"]:
         return changes
-    steps, queries = 0.75, 0.25  # a query gives several squares, and a square four episodes
-    has_usual_composer = "max_run" not in changes and not any(map(_reshapes_composer, asked))
-    if has_reader and preset == DEFAULT_PRESET and has_usual_composer:
-        # Squares of manners show few kinds of change, and most of those it knows from the start.
-        steps = queries = 0.1
-        changes |= HEAD_START
+    # Squares of manners show few kinds of change, and a head start knows most of those.
+    is_quick = has_reader and preset in QUICK_PRESETS
     return changes | {
-        "icl.steps": round(usual.icl.steps * steps),
-        "icl.examples": usual.icl.examples and round(usual.icl.examples * queries),
+        "icl.head_start": is_quick,
+        "icl.steps": round(usual.icl.steps * 0.75),
+        # A query gives several squares, and a square four episodes.
+        "icl.examples": usual.icl.examples and usual.icl.examples // (10 if is_quick else 4),
     }
-
-
-def _reshapes_composer(flag: str) -> bool:
-    return flag.startswith(("icl.model.", "icl.head_start", "icl.made_up_share", "max_run"))
 
 
 def _paper(preset: str, facts: Facts, asked: Changes) -> Changes:
