@@ -40,7 +40,7 @@ def test_the_lessons_say_what_each_word_stands_for(taught):
 
 def test_the_words_combine_with_each_other_and_with_held_out_adverbs_after_saving(taught, tmp_path):
     taught[0].save_pretrained(tmp_path)
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 4
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 5
     texts = [f"tug a jade circle {adverb}" for adverb in ("hesitantly", "while spinning", "cautiously")]
     queries = [example(text) for text in [*texts, "push a jade square"]]
     found = DemoGenModel.from_pretrained(tmp_path).predict(queries)

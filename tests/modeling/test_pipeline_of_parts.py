@@ -109,7 +109,7 @@ def test_a_parts_slip_is_named():
             return []
 
     with pytest.raises(InputError, match="Short must return a list with one list for each of its 1 queries"):
-        ask(bundle_of(Short()), "a")
+        ask(bundle_of(Short()), "a")["supports"]
 
 
 AGENT, CIRCLE, SQUARE = STATE

@@ -95,6 +95,7 @@ def test_totals_start_again_at_each_step(bundle):
 def test_a_long_draft_is_put_to_the_vote_only_if_it_is_unsure(monkeypatch):
     bundle = DemoGenModel.from_pretrained(TRAINED_BUNDLE)
     query = {"instruction": "push a circle hesitantly", "state": STATE}
+    bundle.usage.rules = []  # which would answer for a long draft
     monkeypatch.setattr(solver_bootstrap, "SURE_DRAFT", 1.1)
     usual = bundle.predict(query)
     bundle.bootstrap.config.longest_answer = len(usual["draft"]) - 1

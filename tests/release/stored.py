@@ -18,6 +18,7 @@ BUNDLES = {
     "words": SECOND / "words" / "run" / "model",  # word squares, with no state
     "kitchen": SECOND / "kitchen" / "run" / "model",  # word squares, with a state
     "paper": SECOND / "paper" / "run" / "model",  # the paper's models, with loops and factored runs
+    "gscan-paper": SECOND / "gscan-paper",  # the same, trained in full
 }
 
 

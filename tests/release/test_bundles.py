@@ -9,17 +9,14 @@ from transformers import pipeline
 
 from modeling_demogen import BootstrapModel, DemoGenModel, DemoGenProcessor
 from tests.comparing import assert_holds
-from tests.helpers import TRAINED_BUNDLE, python
+from tests.helpers import python
 from tests.release.stored import BUNDLES, RELEASE, SECOND, copy_with_code, read
-
-# The committed bundles, which are held to the released answers for as long as they have the released weights.
-COMMITTED = {"checkpoint": TRAINED_BUNDLE, "gscan-paper": TRAINED_BUNDLE.with_name("gscan-paper")}
 
 
 def cases(name):
     if name in ("gscan", "run", "format-1"):
         return read(RELEASE / "answers" / f"{name}.json")
-    name = "gscan" if name in ("composer", "checkpoint") else name
+    name = "gscan" if name == "composer" else name
     return list(read(SECOND / "answers" / f"{name}.json").values())
 
 
@@ -27,11 +24,11 @@ def column(found, name):
     return [case[name] for case in found]
 
 
-@pytest.fixture(scope="module", params=[*BUNDLES, *COMMITTED])
+@pytest.fixture(scope="module", params=BUNDLES)
 def released(request, tmp_path_factory):
     """A bundle's folder, the bundle, and its cases."""
     name = request.param
-    folder = COMMITTED.get(name) or copy_with_code(BUNDLES[name], tmp_path_factory.mktemp("old") / name)
+    folder = copy_with_code(BUNDLES[name], tmp_path_factory.mktemp("old") / name)
     return folder, DemoGenModel.from_pretrained(folder), cases(name)
 
 
