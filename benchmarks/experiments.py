@@ -53,6 +53,7 @@ COMPARED = {
     **{name: ["--strategy", name] for name in STRATEGIES},
     **{name: ["--system", name] for name in ABLATIONS},
 }
+BASELINES = ["vilbert", "roformer", "universal", "perceiver"]
 CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "gold-filter", "target-first"]
 WARM_CLAIMS = ["warm-demogen", "warm-covr", "warm-gandr"]
 OTHER_SCRIPTS = [
@@ -246,6 +247,13 @@ def paper_small(arguments: list[str]) -> None:
             _run(f"paper-small-seeds/seed-{seed}", *options, *shared, "--seed", seed)
 
 
+def baselines(arguments: list[str]) -> None:
+    """The paper's other architectures, with the size and the schedule of `paper-small`'s bootstrap."""
+    for name, seed in _chosen(arguments, BASELINES, [SEED]):
+        options = ["--preset", "paper-small", "--mixed-precision", "bf16", "--system", name, "--limit", 500]
+        _run(f"baselines/{name}/seed-{seed}", *options, "--data", _benchmark("gscan"), "--seed", seed)
+
+
 def claims(arguments: list[str]) -> None:
     """Each of the paper's claims, at a shorter budget than `paper-small`'s."""
     for claim in CLAIMS:
@@ -369,6 +377,7 @@ _IN_ORDER = (
     veto,
     compare,
     paper_small,
+    baselines,
     claims,
     analyses,
     kitchen,
