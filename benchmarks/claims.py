@@ -43,7 +43,7 @@ STRATEGIES = {"no-ranking": "demogen-unfiltered", "warm-covr": "covr", "warm-gan
 FINE_TUNING = {"steps": 1500, "learning_rate": 0.001, "review_steps": 0, "examples": 72_000}
 PAPERS_SUPPORTS = {"samples": 256, "deletion_rate": 0.2, "single_edits": False, "min_probability": 0}
 COLD = {"warm_steps": 0, "plain_share": 0, "learning_rate": 0.01, "weight_decay": 0.1, "short_share": 0.6}
-WARM = {"steps": 1500, "examples": 12_288, "learning_rate": 0.002, "plain_share": 0.5}
+WARM = {"review_after": 0, "steps": 1500, "examples": 12_288, "learning_rate": 0.002, "plain_share": 0.5}
 WARM_SUPPORTS = {"count": 8}  # each retrieved one brings its state, which makes the context long
 RUNTIME = Runtime(mixed_precision="bf16")
 

@@ -23,10 +23,12 @@ from demogen.train.augment import (
     thin_supports,
 )
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled, Update
-from demogen.train.loop import CHECKPOINT, DEV_EXAMPLES, Curve, Stage, output_limit, train
+from demogen.train.loop import DEV_EXAMPLES, BatchMaker, Curve, Stage, output_limit, train
 from demogen.train.packed import PackedBatch, looked_up
+from demogen.train.review import set_dropout
 from demogen.train.script import launch
 from demogen.train.settings import InContextTraining
+from demogen.train.warm_icl import examples_alone, warm_up, with_review
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InContextConfig, InContextModel, InputError
 from modeling_demogen.compose_in_context import (
     compose,
@@ -50,8 +52,12 @@ def train_icl(
     stage: Stage,
     has_drafts: bool,
     bootstrap: BootstrapModel | None = None,
+    data: StoredDataset | None = None,
 ) -> tuple[InContextModel, Curve]:
-    """A model that knows supports by their manner takes its manner encoder from `bootstrap`."""
+    """A model that knows supports by their manner takes its manner encoder from `bootstrap`.
+
+    A warm start needs no supports, so it draws on all of `data`.
+    """
     settings = replace(settings, packed=settings.packed and can_be_packed(settings, has_drafts))
     columns = ["supports", "draft"] if has_drafts else ["supports"]
 
@@ -86,43 +92,18 @@ def train_icl(
         # Every other dev draft is spoiled: with true drafts alone, a model that only copies would score well.
         random = np.random.default_rng(stage.seed)
         dev = [spoil_draft(episode, config, random) if i % 2 else episode for i, episode in enumerate(dev)]
+    make_batch: BatchMaker = blocks.batch
     if settings.warm_steps and settings.packed and bootstrap is not None and stage.initialize is None:
-        config.started_as_bootstrap = True
-        warm_up(model, bootstrap, blocks.first, dev[:DEV_EXAMPLES], settings, stage)
-    curve = train(model, blocks.batch, dev[:DEV_EXAMPLES], settings, stage)
+        alone = sample_episodes(
+            data or supports, "train", examples_alone(settings), stage.seed, processor.encode
+        )
+        warm_up(model, bootstrap, alone, dev[:DEV_EXAMPLES], settings, stage)
+        make_batch = with_review(make_batch, model, alone, settings, stage)
+    curve = train(model, make_batch, dev[:DEV_EXAMPLES], settings, stage)
+    set_dropout(model, config.dropout)
     if has_drafts:
         model.config.veto_limit = choose_veto_limit(model, dev)
     return model, curve
-
-
-def warm_up(
-    model: InContextModel,
-    bootstrap: BootstrapModel,
-    examples: Sequence[Episode],
-    dev: Sequence[Episode],
-    settings: InContextTraining,
-    stage: Stage,
-) -> None:
-    """Copy the bootstrap's weights where they fit, and let them get used to this model's own positions."""
-    own = model.state_dict()
-    fitting = {
-        name: weight
-        for name, weight in bootstrap.state_dict().items()
-        # This model's decoder shares the encoder's input norm.
-        if name in own and own[name].shape == weight.shape and not name.startswith("decoder.input_norm")
-    }
-    model.load_state_dict(fitting, strict=False)
-    alone, dev = ([replace(one, supports=()) for one in each] for each in (examples, dev))
-    short = replace(
-        settings, steps=settings.warm_steps, batch_size=2 * settings.batch_size, permute_actions=False
-    )
-    blocks = Blocks(
-        alone.__getitem__,
-        len(alone),
-        short,
-        lambda block: packed_batches(block, model.config, short, stage.seed),
-    )
-    train(model, blocks.batch, dev, short, replace(stage, name="icl, alone", checkpoint=f"warm-{CHECKPOINT}"))
 
 
 def can_be_packed(settings: InContextTraining, has_drafts: bool) -> bool:

@@ -31,11 +31,7 @@ def review(
     stage: Stage,
 ) -> Curve:
     """Its checkpoint is its own, so a resumed run finds the same examples from the one before."""
-    unsure = np.flatnonzero(answer_chances(model, examples) < SURE)
-    say(f"{stage.name}: reviewing {len(unsure)} of {len(examples)} examples")
-    half = -(-settings.review_steps * settings.batch_size // 2)
-    usual = np.resize(np.random.default_rng(stage.seed).permutation(len(examples)), half)
-    rows = np.concatenate([usual, np.resize(unsure if len(unsure) else usual, half)])
+    rows = rows_to_review(model, examples, settings.review_steps * settings.batch_size, stage)
     again = replace(
         settings, steps=settings.review_steps, learning_rate=RATE_SHARE * settings.learning_rate, packed=True
     )
@@ -45,15 +41,24 @@ def review(
         again,
         lambda block: Shuffled(block, again, stage.seed),
     )
-    _set_dropout(model, max(model.config.dropout, settings.review_dropout))
+    set_dropout(model, max(model.config.dropout, settings.review_dropout))
     curve = train(
         model, blocks.batch, dev, again, replace(stage, initialize=None, checkpoint=REVIEW_CHECKPOINT)
     )
-    _set_dropout(model, model.config.dropout)
+    set_dropout(model, model.config.dropout)
     return [point | {"step": settings.steps + point["step"]} for point in curve]
 
 
-def _set_dropout(model: Seq2SeqModel, rate: float) -> None:
+def rows_to_review(model: Seq2SeqModel, examples: Sequence[Episode], count: int, stage: Stage) -> np.ndarray:
+    """Half are examples that the model is unsure of, and half are any."""
+    unsure = np.flatnonzero(answer_chances(model, examples) < SURE)
+    say(f"{stage.name}: reviewing {len(unsure)} of {len(examples)} examples")
+    half = -(-count // 2)
+    usual = np.resize(np.random.default_rng(stage.seed).permutation(len(examples)), half)
+    return np.concatenate([usual, np.resize(unsure if len(unsure) else usual, half)])
+
+
+def set_dropout(model: Seq2SeqModel, rate: float) -> None:
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = rate

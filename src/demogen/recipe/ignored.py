@@ -33,6 +33,8 @@ _ICL_READS = {
     "composer": {"model.counting", "made_up_share", "head_start", "rewrites"},
     "paper": {"permute_actions", "model.factored_runs", "model.positions", *_OF_CONTEXTS},
 }
+_OF_REVIEWS = ("icl.review_after", "icl.review_dropout")
+_OF_PACKED = ("icl.short_share", "icl.plain_share", "icl.warm_steps", *_OF_REVIEWS)
 _CORRUPTION_READS = {"span": {"max_span"}, "random": {"deletion_rate"}}
 _RANKING_READS = {"nearest": {"surprise_margin"}}
 
@@ -104,7 +106,9 @@ def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
     yield from _in_supports(settings.strategy, settings.supports)
     yield from _in_context(settings)
     if not settings.icl.packed:
-        yield "examples that are not packed", ["icl.short_share", "icl.plain_share", "icl.warm_steps"]
+        yield "examples that are not packed", _OF_PACKED
+    if not settings.icl.warm_steps:
+        yield "an in-context model with no warm start", _OF_REVIEWS
 
 
 def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
@@ -145,7 +149,7 @@ def _in_context(settings: Settings) -> Iterator[Ignored]:
     architecture = settings.icl.model.architecture
     yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
     if not can_be_packed(settings.icl, settings.supports.draft):
-        names = ["icl.packed", "icl.short_share", "icl.plain_share", "icl.warm_steps"]
+        names = ["icl.packed", *_OF_PACKED]
         yield "in-context training that is not the paper's, which is never packed", names
     if architecture == "composer":
         yield "the composer, which never sees a draft", ["supports.veto"]

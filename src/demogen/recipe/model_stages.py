@@ -110,8 +110,8 @@ class ModelStages:
     def icl(self) -> InContextModel:
         if self.settings.icl.model.architecture == "composer":
             return self._trained("icl", InContextModel, train_composer, self.supports, self.bootstrap)
-        has_drafts = self.settings.supports.draft
-        return self._trained("icl", InContextModel, train_icl, self.supports, has_drafts, self.bootstrap)
+        more = self.settings.supports.draft, self.bootstrap, self.examples
+        return self._trained("icl", InContextModel, train_icl, self.supports, *more)
 
     @cached_property
     def augmented(self) -> BootstrapModel:
