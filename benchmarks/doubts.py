@@ -2,7 +2,7 @@
 
 python benchmarks/doubts.py runs/cpu runs/kitchen/seed-11 runs/benchmarks/reascan/seed-21
 
-The runs are of gSCAN, NL-gSCAN, its pictures, ReaSCAN or the kitchen example, and each kind gives
+The runs are of gSCAN, NL-gSCAN, its pictures, GSRR, ReaSCAN or the kitchen example, and each kind gives
 results/doubts-NAME.json. A task's rules only make and label the queries: the bundle sees an instruction, and
 a state or its picture.
 """
@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,7 @@ from demogen.datasets_scripts.rendering import render
 from demogen.datasets_scripts.storage import StoredDataset, open_dataset
 from demogen.datasets_scripts.worlds import grid
 from demogen.datasets_scripts.worlds.gscan import language as gscan
+from demogen.datasets_scripts.worlds.gsrr import language as gsrr
 from demogen.datasets_scripts.worlds.reascan import language as reascan
 from demogen.loading import load_bundle
 from modeling_demogen import DemoGenModel
@@ -68,12 +70,12 @@ def gscan_task(is_reworded: bool) -> Task:
     return Task("test_a", referents, elsewhere, instructions, verbs, grid.ADVERBS)
 
 
-def reascan_task() -> Task:
+def relational_task(language: ModuleType, seen_split: str) -> Task:
     def referents(instruction: str, state: State) -> State:
-        found = reascan.assignments(reascan.parse(instruction), state)
+        found = language.assignments(language.parse(instruction), state)
         return list({id(thing): thing for thing, *_ in found}.values())
 
-    return Task("test", referents, elsewhere)
+    return Task(seen_split, referents, elsewhere)
 
 
 def kitchen_task() -> Task:
@@ -95,11 +97,13 @@ def find_task(data: StoredDataset) -> Task:
     if data.world == "gscan":
         return gscan_task("original_instruction" in data.schema.names)
     if data.world == "reascan":
-        return reascan_task()
+        return relational_task(reascan, "test")
+    if data.world == "gsrr":
+        return relational_task(gsrr, "test_i")
     said = {row["instruction"] for row in data.rows("train", 200, columns=["instruction"])}
     if said <= (task := kitchen_task()).instructions:
         return task
-    sys.exit(f"{data.folder}: not gSCAN, ReaSCAN or the kitchen example")
+    sys.exit(f"{data.folder}: not gSCAN, GSRR, ReaSCAN or the kitchen example")
 
 
 def plainly(query: Record) -> str:

@@ -5,7 +5,6 @@ examples obey, such as "one entity matches best". A query is warned of only the 
 """
 
 import json
-import re
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -16,22 +15,31 @@ from typing import Any, NamedTuple, get_args, get_origin
 import numpy as np
 import torch
 
-from .episodes import FIRST_ID, Episode, collate, rows_at_once
+from .episodes import Episode, collate, rows_at_once
 from .frame import without_agent
 from .hub import SavedFiles
+from .looks import add_looks
 from .modeling_parts import BootstrapModel
 from .processing_demogen import DemoGenProcessor
-from .records import POSITION, Entity, InputError, Record, Value, clean_state, fold
+from .records import POSITION, Entity, InputError, Value
+from .relations import KINDS_OF_TEST, Clause, Test, is_satisfied, owners, split_clauses
+from .scenes import Scene, read_scenes
 
 GROUNDING_FILE = "grounding.json"
 FORMAT_VERSION = 1
 EPISODES_AT_ONCE = 256
-UNRIVALLED = "unrivalled"
-_FATAL_RULES = ("present", "contrast", "single 1/", UNRIVALLED)
-RIVALS_LEAD = 4.0  # nats. A mere runner-up, such as the next smallest, fits no better than the pick did.
+DESCRIBED, PICKED = "described", "picked"
+_OF_PHRASES = ("present", "contrast", "single 1/")
+_FATAL_RULES = (*_OF_PHRASES, DESCRIBED, PICKED)
+# What "small" may mean: the smallest, the smallest of two or more, any but the largest, or in a later clause
+# the smallest of those that are unlike the referent.
+WAYS = ("extreme", "contrasted", "loose", "unlike")
+MOST_CLAUSES = 6  # beyond which the search for their entities could take long
+MISREAD = "the model chose an entity that the instruction does not describe"
 NO_MATCH = "no single thing in the state matches the instruction"
 SEVERAL_MATCH = "several things in the state match the instruction equally well"
 ENDS: dict[str, Callable[..., Any]] = {"least": min, "greatest": max}
+OTHER_END = {"least": "greatest", "greatest": "least"}
 
 
 class Grounded(NamedTuple):
@@ -48,14 +56,6 @@ class Pick(NamedTuple):
     probability: float
     lead: float  # of its score over the next best, in nats
     score: float = 0.0  # the log-odds that it fits the instruction
-    rival: float | None = None  # the best score once it is taken out of the state, if that was tried
-
-
-class Scene(NamedTuple):
-    """An episode by the names of its words and values."""
-
-    words: list[str]
-    entities: list[Entity]
 
 
 @dataclass
@@ -84,7 +84,8 @@ class Grounding:
         rules: Those that training obeyed, each with the words that suspend it. "present": some entity fits
             each phrase. "contrast": a comparison has entities to compare. "single 1/2": one entity best fits
             the first of two phrases. "chosen": the reader's pick fits the first phrase. "apart": the referent
-            is not in the agent's cell. "unrivalled": without the reader's pick, nothing fits far better.
+            is not in the agent's cell. "described": one entity fits the whole instruction, if comparisons
+            are read in one of the `WAYS`. "picked": that entity is the reader's pick.
         has_agent: A state's first entity is the agent, to which no instruction refers.
         fewest_entities: In any training state, with the agent.
         agent_needs: The attributes that the agent always had.
@@ -93,6 +94,8 @@ class Grounding:
         tie: The reader's two best scores are equal if they are closer than this.
         bar: Nothing fits if the reader's best score is below the first number, and several things do if the
             next best is above the second. None if the reader only ever learned to compare entities.
+        relations: For words such as "north of", the tests that two entities so related pass.
+        joiners: Words such as "and", after which a clause speaks of the same entity as the one before.
     """
 
     names: dict[str, tuple[str, Value]] = field(default_factory=dict)
@@ -107,6 +110,8 @@ class Grounding:
     kind_needs: list[tuple[str, Value, str]] = field(default_factory=list)
     tie: float = 0.0
     bar: tuple[float, float] | None = None
+    relations: dict[str, list[Test]] | None = None
+    joiners: list[str] | None = None
 
     @property
     def naming_words(self) -> set[str]:
@@ -138,6 +143,12 @@ class Grounding:
                 raise InputError(f"the grounding's {each.name} is missing or damaged: {found}") from None
         if any(end not in ENDS for _, end in read["comparisons"].values()):
             raise InputError(f"each of the grounding's comparisons must end in {' or '.join(ENDS)}")
+        if any(
+            kind not in KINDS_OF_TEST for tests in (read["relations"] or {}).values() for kind, _ in tests
+        ):
+            raise InputError(
+                f"each test of the grounding's relations must be one of {', '.join(KINDS_OF_TEST)}"
+            )
         return cls(**read)
 
     def check(
@@ -145,13 +156,8 @@ class Grounding:
     ) -> list[Grounded]:
         """Each episode's referent and warnings. Only its words and its entities are read."""
         scenes = read_scenes(episodes, processor)
-        picks = reader_picks(episodes, bootstrap, [*map(self._may_have_rival, scenes)])
-        return [self.judge(scene, pick) for scene, pick in zip(scenes, picks, strict=True)]
-
-    def _may_have_rival(self, scene: Scene) -> bool:
-        """Where the words alone settle it, a second reading would add nothing."""
-        is_settled = self.binds("single 1/1", scene.words) and len(self.phrases(scene.words)) == 1
-        return self.binds(UNRIVALLED, scene.words) and not is_settled
+        add_looks(scenes, episodes, bootstrap)
+        return [self.judge(*each) for each in zip(scenes, reader_picks(episodes, bootstrap), strict=True)]
 
     def judge(self, scene: Scene, pick: Pick | None = None) -> Grounded:
         if len(scene.entities) <= self.has_agent and len(scene.entities) < self.fewest_entities:
@@ -160,15 +166,18 @@ class Grounding:
             return Grounded(None, 1.0, [lack], lack)
         referent, tested = self.test_rules(scene, pick)
         binding = {rule: found for rule, found in tested.items() if self.binds(rule, scene.words)}
+        if any(found for rule, found in binding.items() if rule.startswith(_OF_PHRASES)):  # which say more
+            binding = {rule: found for rule, found in binding.items() if not rule.startswith(DESCRIBED)}
         lacks = list(self._lacks(scene.entities))
         warnings = [*(lack for _, lack in lacks), *(each for found in binding.values() for each in found)]
         fatal = [each for rule in binding if rule.startswith(_FATAL_RULES) for each in binding[rule]]
         fatal += [lack for row, lack in lacks if row < self.has_agent or row == referent]
         # A phrase that need not be single is only a part of the description, so its match may be another's.
         is_settled = any(rule.startswith("single 1/") for rule in binding)
-        if binding.get("present") or not (pick or is_settled):
+        if binding.get("present") or NO_MATCH in fatal or not (pick or is_settled):
             referent = None
-        if pick and not fatal and "single 1/1" not in binding and (fault := self._fault_of(pick)):
+        is_counted = any(rule.startswith(("single 1/1", DESCRIBED)) for rule in binding)
+        if pick and not fatal and not is_counted and (fault := self._fault_of(pick)):
             fatal, warnings, referent = [fault], [fault, *warnings], None if fault == NO_MATCH else referent
         certainty = pick.probability if pick else 1.0
         return Grounded(referent, certainty, list(dict.fromkeys(warnings)), next(iter(fatal), None))
@@ -200,13 +209,53 @@ class Grounding:
                 tested["chosen"] = [f"the model chose an entity that is not {text}"] * (pick.row not in rows)
             elif place == 1 and len(rows) == 1:
                 referent = rows[0]
-        if pick and pick.rival is not None:
-            tested[UNRIVALLED] = [SEVERAL_MATCH] * (pick.rival > pick.score + RIVALS_LEAD)
+        if phrases or self.relations:
+            for way, rows in self.described(scene).items():
+                tested[f"{DESCRIBED} {way}"] = [SEVERAL_MATCH if rows else NO_MATCH] * (len(rows) != 1)
+                if pick:
+                    tested[f"{PICKED} {way}"] = [MISREAD] * (len(rows) == 1 and pick.row not in rows)
         if self.has_agent and referent is not None:
             agent, meant = scene.entities[0], scene.entities[referent]
             together = all(axis in agent and agent[axis] == meant.get(axis) for axis in POSITION)
             tested["apart"] = ["the referent stands where the agent does, unlike in training"] * together
         return Findings(referent, tested)
+
+    def clauses(self, words: Sequence[str]) -> list[Clause]:
+        return split_clauses(words, {word for name in self.relations or () for word in name.split(" ")})
+
+    def described(self, scene: Scene) -> dict[str, list[int]]:
+        """For each of the `WAYS`, the rows that fit the whole instruction. Empty if it cannot be read so."""
+        clauses, relations = self.clauses(scene.words), self.relations or {}
+        wholes = [phrase for clause in clauses if (phrase := self._as_one_phrase(clause.words))]
+        is_known = all(clause.relation in relations for clause in clauses[1:])
+        if not is_known or len(wholes) < len(clauses) or len(clauses) > MOST_CLAUSES:
+            return {}
+        owned_by, tests = (
+            owners(clauses, self.joiners or ()),
+            [relations[one.relation] for one in clauses[1:]],
+        )
+
+        entities, comparisons = scene.entities, [whole.comparison for whole in wholes]
+        first, *later = (self.matches(whole.values, entities) for whole in wholes)
+
+        def fits(row: int, way: str) -> bool:
+            others = (_unlike(row, rows, entities) if way == "unlike" else rows for rows in later)
+            candidates = [
+                _compared(*each, entities, way) for each in zip(others, comparisons[1:], strict=True)
+            ]
+            return is_satisfied(entities, row, candidates, owned_by, tests)
+
+        def found(way: str) -> list[int]:
+            return [row for row in _compared(first, comparisons[0], entities, way) if fits(row, way)]
+
+        return {way: found(way) for way in WAYS} if any(comparisons) else dict.fromkeys(WAYS, found(WAYS[0]))
+
+    def _as_one_phrase(self, words: Sequence[str]) -> Phrase | None:
+        """None if the words disagree, and so describe several entities."""
+        named = {self.names[word] for word in words if word in self.names}
+        compared = {self.comparisons[word] for word in words if word in self.comparisons}
+        is_one = len(dict(named)) == len(named) and len(compared) <= 1
+        return Phrase([], dict(named), next(iter(compared), None)) if is_one else None
 
     def phrases(self, words: Sequence[str]) -> list[Phrase]:
         found = [Phrase()]
@@ -252,53 +301,31 @@ class Grounding:
                     )
 
 
+def _unlike(row: int, rows: list[int], entities: Sequence[Entity]) -> list[int]:
+    nowhere = dict.fromkeys(POSITION)
+    return [other for other in rows if entities[other] | nowhere != entities[row] | nowhere]
+
+
+def _compared(
+    rows: list[int], comparison: tuple[str, str] | None, entities: Sequence[Entity], way: str
+) -> list[int]:
+    if comparison is None:
+        return rows
+    name, end = comparison
+    if way == "loose":
+        return sorted({*rows} - {*at_end(rows, entities, name, OTHER_END[end])})
+    return at_end(rows, entities, name, end) if way != "contrasted" or len(rows) > 1 else []
+
+
 def at_end(rows: Sequence[int], entities: Sequence[Entity], name: str, end: str) -> list[int]:
     """Those rows whose number `name` is the least, or the greatest. If none has the number, all."""
     extreme = ENDS[end]((entities[row][name] for row in rows if name in entities[row]), default=None)
     return [row for row in rows if entities[row].get(name) == extreme]
 
 
-def scene_of(query: Record) -> Scene:
-    """Straight from the text, for a solver that has no processor."""
-    words = re.findall(r"\w+", fold(query["instruction"]))
-    return Scene(words, clean_state(query.get("state")))
-
-
-def read_scenes(episodes: Sequence[Episode], processor: DemoGenProcessor) -> list[Scene]:
-    """Of a picture's patches, only the cells are read."""
-    words, attributes = processor.words, processor.state_schema["attributes"]
-    seen: dict[tuple[int, ...], Entity] = {}
-
-    def entity(row: tuple[int, ...]) -> Entity:
-        if processor.reads_pictures:
-            return {axis: index - 1 for axis, index in zip(POSITION, row, strict=True)}
-        if row not in seen:
-            pairs = zip(attributes, row, strict=True)
-            seen[row] = {
-                each["name"]: index - 1 if each["kind"] in POSITION else each["values"][index - 1]
-                for each, index in pairs
-                if index
-            }
-        return seen[row]
-
-    columns = len(POSITION if processor.reads_pictures else attributes)
-    return [
-        Scene(
-            [words[i - FIRST_ID] for i in episode.words.tolist() if i >= FIRST_ID],
-            [entity(tuple(row)) for row in episode.entities[:, :columns].tolist()],
-        )
-        for episode in episodes
-    ]
-
-
 @torch.no_grad()
-def reader_picks(
-    episodes: Sequence[Episode], bootstrap: BootstrapModel, with_rival: Sequence[bool] = ()
-) -> list[Pick | None]:
-    """None where the bootstrap has no reader, or the state no entity but the agent.
-
-    Training never has two entities that fit, and a reader lowers both. So it reads again without its pick.
-    """
+def reader_picks(episodes: Sequence[Episode], bootstrap: BootstrapModel) -> list[Pick | None]:
+    """None where the bootstrap has no reader, or the state no entity but the agent."""
     picks: list[Pick | None] = [None] * len(episodes)
     if bootstrap.config.architecture != "reader":
         return picks
@@ -314,21 +341,7 @@ def reader_picks(
         columns = 1 + logits.argmax(1), logits.softmax(1).amax(1), best - second, best
         for i, *pick in zip(part, *(column.tolist() for column in columns), strict=True):
             picks[i] = Pick(*pick)
-    if again := {i: own for i, wanted in enumerate(with_rival) if wanted and (own := picks[i])}:
-        rest = [Episode(episodes[i].words, np.delete(episodes[i].entities, again[i].row, 0)) for i in again]
-        for (i, first), rival in zip(again.items(), reader_picks(rest, bootstrap), strict=True):
-            picks[i] = first._replace(rival=rival.score if rival else -np.inf)
     return picks
-
-
-def given_entity(query: Record, episode: Episode, row: int, processor: DemoGenProcessor) -> Record:
-    """The entity of the query's state, as it was written, that became `row` of the episode's entities.
-
-    For a picture, it is the row and the column of the patch, counted from 0.
-    """
-    if processor.reads_pictures:
-        return dict(read_scenes([episode], processor)[0].entities[row])
-    return dict(processor.entity_of(query.get("state"), episode.entities[row]))
 
 
 def _as_type(value: Any, kind: Any) -> Any:

@@ -46,6 +46,13 @@ class TraitMatch(nn.Module):
         self.topics = word_table(config, 3, ZeroEmbedding)
 
     def forward(self, words: Tensor, entities: Tensor) -> tuple[Tensor, list[Tensor]]:
+        fit, extent = self.fit_and_extent(words, entities)
+        topics = self.topics_of(words)[:, :, None]
+        own, is_less = topics * fit.sigmoid(), extent[:, :, None] > SAME_SIZE * extent[:, None]
+        return torch.cat([own, topics - own], -1), [is_less, ~(is_less | is_less.mT), is_less.mT]
+
+    def fit_and_extent(self, words: Tensor, entities: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (B, T, N, 2) that each word fits each patch's colour and its shape, and sizes (B, N)."""
         colour, outline = colour_and_outline(entities[..., -self.values :].float())
         shape, extent = shape_and_extent(outline)
         if self.training:
@@ -54,16 +61,14 @@ class TraitMatch(nn.Module):
         parts = 4 * colour.abs() - 2, 4 * (shape - shape.mean(-1, keepdim=True))
         seen = zip(self.blocks, parts, strict=True)
         features = torch.stack([block(part.to(self.topics.weight.dtype)) for block, part in seen], -2)
-        fit = torch.einsum("btpf,bnpf->btnp", self.lexicon(words).unflatten(-1, (2, -1)), features.tanh())
-        topics = self._topics(words)[:, :, None]
-        own, is_less = topics * fit.sigmoid(), extent[:, :, None] > SAME_SIZE * extent[:, None]
-        return torch.cat([own, topics - own], -1), [is_less, ~(is_less | is_less.mT), is_less.mT]
+        meanings = self.lexicon(words).unflatten(-1, (2, -1))
+        return torch.einsum("btpf,bnpf->btnp", meanings, features.tanh()), extent
 
     def price(self, words: Tensor) -> Tensor:
         """(B,), for speaking of looks. Were that free, "the" would show which looks are never meant."""
-        return NAMING_PRICE * self._topics(words).sum((1, 2))
+        return NAMING_PRICE * self.topics_of(words).sum((1, 2))
 
-    def _topics(self, words: Tensor) -> Tensor:
+    def topics_of(self, words: Tensor) -> Tensor:
         """(B, T, 2): how far each word speaks of colour, and of shape."""
         return (4 * self.topics(words)).softmax(-1)[..., 1:] * (words >= FIRST_ID)[..., None]
 

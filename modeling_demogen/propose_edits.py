@@ -10,10 +10,11 @@ import numpy as np
 
 from .edits import is_within_reach, propose_squares, scored_corners
 from .familiarity import Familiarity, Words
-from .grounding import Grounding, scene_of
+from .grounding import Grounding
 from .held_text import RARE
 from .parts import STATE_FILE, Draft, Proposer, Query, Solver, solved_support
 from .records import InputError, Record, list_entities
+from .scenes import scene_of
 from .vote import UNLIKE_TRAINING
 
 FORMAT_VERSION = 1

@@ -8,9 +8,9 @@ from typing import Any
 
 from .decoding import continued, solutions
 from .episodes import END, Episode
-from .grounding import given_entity
 from .parts import Draft, Part, Query, Solver
 from .records import InputError, Record
+from .scenes import given_entity
 from .squares import are_familiar, is_well_formed, words_of
 from .vote import UNLIKE_TRAINING
 

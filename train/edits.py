@@ -10,9 +10,9 @@ from demogen.train.grounding import READ, ground_scenes, shuffled_numbers
 from demogen.train.workshop import Workshop, is_solved_by
 from modeling_demogen.analogy import REWRITES
 from modeling_demogen.compose_rewrites import RewritesComposer, rewrite_ballots
-from modeling_demogen.grounding import Scene, scene_of
 from modeling_demogen.propose_edits import OTHER, EditProposer, answer_key, split_words
 from modeling_demogen.records import Record
+from modeling_demogen.scenes import Scene, scene_of
 
 OPEN_SHARE = 0.005  # of dev. If more has a rare word, such words are ordinary: names, numbers and so on
 TRIED_QUERIES = 64

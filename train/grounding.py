@@ -5,22 +5,23 @@ Only instructions and states are read, and the reader's picks where the bootstra
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, zip_longest
+from itertools import islice, pairwise, product, zip_longest
 
 import numpy as np
 
+from demogen.train.relations import EVIDENCE, RARER, Example, covering, learn_relations
 from modeling_demogen import BootstrapModel, DemoGenProcessor
 from modeling_demogen.episodes import FIRST_ID, Episode
-from modeling_demogen.grounding import ENDS, Grounding, Pick, Scene, at_end, read_scenes, reader_picks
+from modeling_demogen.grounding import ENDS, OTHER_END, Grounding, Pick, at_end, reader_picks
+from modeling_demogen.looks import add_looks
 from modeling_demogen.records import POSITION, Entity, Value
+from modeling_demogen.scenes import Scene, read_scenes
 
 COUNTED = 16_384  # examples
 MOST_VALUES = 2048  # that a word may name; continuous values would have no end
-READ = 2048  # of them, by the reader
+READ = 2048  # of them, by the reader, and then some with the rarer words
 SLIPS = 0.003  # the share of examples that may break a rule that "practically all" obey
 NAMING_SLIPS = 0.005
-EVIDENCE = 12  # exceptions that chance would give, before their absence means something
-RARER = 10  # times rarer than by chance, the exceptions must be
 FEWEST = 20  # examples to learn a rule from
 FEWEST_LEFT = 300  # the same, if most examples have a word that suspends the rule
 # Shares of sound queries that may be warned: by the rules together, and by a tie in the reader.
@@ -29,6 +30,7 @@ WIDEST_TIE = 0.5  # nats. A reader that is always sure on dev is less so on new 
 USUAL_BAR = (-1.0, 0.0)  # of `Grounding.bar`. Sound examples can only widen it.
 
 Trial = tuple[frozenset[str], bool]  # an instruction's words, and whether its example breaks a rule
+Ends = Counter[tuple[str, str, str]]  # evidence that a word means a number's least or greatest
 
 
 def learn_grounding(
@@ -43,8 +45,11 @@ def learn_grounding(
         bool((processor.picture_schema or processor.state_schema)["agent"]) or config.motions is not None
     )
     scenes, dev_scenes = read_scenes(sample, processor), read_scenes(dev, processor)
-    picks = (reader_picks(read, bootstrap, [True] * len(read)) for read in (sample[:READ], dev))
-    grounding = ground_scenes(scenes, dev_scenes, has_agent, *picks)
+    add_looks(scenes + dev_scenes, [*sample, *dev], bootstrap)
+    read = sorted({*range(len(sample))[:READ], *covering([scene.words for scene in scenes])})
+    picked = dict(zip(read, reader_picks([sample[i] for i in read], bootstrap), strict=True))
+    picks = [picked.get(number) for number in range(len(sample))]
+    grounding = ground_scenes(scenes, dev_scenes, has_agent, picks, reader_picks(dev, bootstrap))
     grounding.referring_words = [processor.words[i - FIRST_ID] for i in config.referring_words or ()]
     return grounding
 
@@ -57,7 +62,7 @@ def ground_scenes(
     dev_picks: Sequence[Pick | None] = (),
 ) -> Grounding:
     """The picks are the reader's, for the first of `scenes` and of `dev`."""
-    grounding = learn_words(scenes, has_agent)
+    grounding = learn_words(scenes, has_agent, [pick and pick.row for pick in picks])
     _learn_needs(grounding, [*scenes, *dev])
     # A referent found by the words stands in for the reader's, in the examples that it did not read.
     for rule, trials in _try_rules(grounding, scenes, picks).items():
@@ -75,12 +80,16 @@ def shuffled_numbers(count: int) -> list[int]:
     return np.random.default_rng(0).permutation(count)[:COUNTED].tolist()
 
 
-def learn_words(scenes: Sequence[Scene], has_agent: bool) -> Grounding:
+def learn_words(scenes: Sequence[Scene], has_agent: bool, referents: Sequence[int | None] = ()) -> Grounding:
+    """Relations are learned from the first `scenes`, where `referents` has their rows."""
     grounding = Grounding(names=_find_names(scenes, has_agent), has_agent=has_agent)
     grounding.joins = _find_joins(grounding, scenes)
     kinds = {(name, type(value)) for scene in scenes for one in scene.entities for name, value in one.items()}
     numbers = sorted({name for name, _ in kinds if (name, str) not in kinds} - set(POSITION))
-    grounding.comparisons = _find_comparisons(grounding, scenes, numbers)
+    known = [(scene, row) for scene, row in zip(scenes, referents, strict=False) if row is not None]
+    grounding.comparisons = _clear_ends(_ends_of_referents(grounding, known, numbers))
+    grounding.comparisons |= _clear_ends(_ends_without_ties(grounding, scenes, numbers))
+    learn_relations(grounding, known, numbers)
     return grounding
 
 
@@ -138,22 +147,35 @@ def _find_joins(grounding: Grounding, scenes: Sequence[Scene]) -> list[tuple[str
     return sorted(pair for pair, found in apart.items() if np.mean(found) <= NAMING_SLIPS)
 
 
-def _find_comparisons(
-    grounding: Grounding, scenes: Sequence[Scene], numbers: Sequence[str]
-) -> dict[str, tuple[str, str]]:
-    """A word means "least" if its phrase's matches often tie for the greatest, but not for the least."""
-    ties: Counter[tuple[str, str, str]] = Counter()
+def _ends_without_ties(grounding: Grounding, scenes: Sequence[Scene], numbers: Sequence[str]) -> Ends:
+    """A word does not mean "greatest" where its phrase's matches tie for that."""
+    votes: Ends = Counter()
     for words, entities in scenes if numbers else ():
         for word, values in _beside_names(grounding, words):
             if len(rows := grounding.matches(values, entities)) > 1:
-                for name in numbers:
-                    ties.update((word, name, end) for end in ENDS if at_end(rows, entities, name, end)[1:])
-    found = {}
-    for (word, name, other_end), count in sorted(ties.items(), key=lambda item: (item[1], item[0])):
-        (end,) = set(ENDS) - {other_end}
-        if count >= max(EVIDENCE, RARER * ties[word, name, end]):
-            found[word] = (name, end)
-    return found
+                for name, end in product(numbers, ENDS):
+                    votes[word, name, OTHER_END[end]] += len(at_end(rows, entities, name, end)) > 1
+    return votes
+
+
+def _ends_of_referents(grounding: Grounding, examples: Sequence[Example], numbers: Sequence[str]) -> Ends:
+    """It does where the referent is the greatest. This serves where a relation may break the ties."""
+    votes: Ends = Counter()
+    for (words, entities), referent in examples:
+        for word, values in islice(_beside_names(grounding, words), 1):
+            if referent in (rows := grounding.matches(values, entities)):
+                for name, end in product(numbers, ENDS):
+                    at_it = at_end(rows, entities, name, end)
+                    votes[word, name, end] += referent in at_it and at_it != rows
+    return votes
+
+
+def _clear_ends(votes: Ends) -> dict[str, tuple[str, str]]:
+    return {
+        word: (name, end)
+        for (word, name, end), count in sorted(votes.items(), key=lambda item: (item[1], item[0]))
+        if count >= max(EVIDENCE, RARER * votes[word, name, OTHER_END[end]])
+    }
 
 
 def _beside_names(grounding: Grounding, words: list[str]) -> Iterator[tuple[str, dict[str, Value]]]:

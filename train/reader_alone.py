@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,19 +14,12 @@ from demogen.train.settings import BootstrapTraining
 from modeling_demogen import BootstrapModel
 from modeling_demogen.episodes import Episode, batches, collate
 from modeling_demogen.frame import without_agent
-from modeling_demogen.grounding import reader_picks
 from modeling_demogen.layers import MASKED
 
 READ_AT_ONCE = 256
-SURE = 2.0  # the log-odds that the best entity fits, and that the next best does not
 ENOUGH = 0.997  # of dev's referents
 # A new reader's schedule, beside the bootstrap's.
 STEPS_SHARE, RATE_FACTOR, WEIGHT_DECAY = 0.6, 1.5, 0.1
-
-
-class Reading(NamedTuple):
-    row: int  # among the entities, without the agent
-    is_sure: bool  # that it fits, and that the next best does not
 
 
 def restart_reader(
@@ -80,15 +73,6 @@ def train_reader(
 
 def _logits(reader: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
     return reader(batch["input_ids"], without_agent(batch["entities"]))
-
-
-def read(model: BootstrapModel, episodes: Sequence[Episode]) -> list[Reading]:
-    return [
-        Reading(pick.row - 1, pick.score > SURE and pick.score - pick.lead < -SURE)
-        if pick
-        else Reading(0, False)
-        for pick in reader_picks(episodes, model)
-    ]
 
 
 @torch.no_grad()

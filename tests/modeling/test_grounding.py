@@ -7,7 +7,8 @@ import pytest
 from demogen.datasets_scripts.worlds import find_world
 from demogen.train.grounding import learn_grounding
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.grounding import NO_MATCH, SEVERAL_MATCH, Grounding, Pick, Scene, given_entity
+from modeling_demogen.grounding import NO_MATCH, SEVERAL_MATCH, Grounding, Pick
+from modeling_demogen.scenes import Scene, given_entity
 from tests.helpers import TRAINED_BUNDLE, random_model
 
 GSCAN = find_world("gscan")

@@ -134,6 +134,10 @@ def _grid(preset: str, facts: Facts, asked: Changes) -> Changes:
                 "bootstrap.retry_size": usual.bootstrap.model.hidden_size,
             }
         changes |= LIGHT_DECODER if preset == DEFAULT_PRESET else {}
+    if has_reader and preset == DEFAULT_PRESET and facts.is_written_by_people:
+        # Varied wordings take the generator longer to learn, and its garbled samples complete no square.
+        changes["generator.steps"] = 3 * usual.generator.steps
+        changes["generator.examples"] = 3 * (usual.generator.examples or 0) or None
     if facts.actions_in_run < SHORTEST_USEFUL_RUN:
         changes["max_run"] = 1
     if "squares" not in asked["composer"]:

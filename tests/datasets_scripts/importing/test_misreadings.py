@@ -9,7 +9,7 @@ from demogen.datasets_scripts.audit import check_dataset
 from demogen.datasets_scripts.importing.importer import import_dataset
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from modeling_demogen import DemoGenProcessor, InputError
-from modeling_demogen.grounding import given_entity
+from modeling_demogen.scenes import given_entity
 from tests.datasets_scripts.importing.test_own_data import GOOD, imported, json_lines
 
 

@@ -1,0 +1,88 @@
+"""Words that relate two entities, as "beside" does, and instructions read as clauses that they join.
+
+    push the red circle | beside | a box and | above | a square
+
+The relation words cut an instruction into parts, each of which describes one entity.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from .records import POSITION, Entity
+
+Test = tuple[str, str]  # a kind of test, and the attribute that it compares
+
+SAME, WITHIN = "same", "within"
+NUMBER_TESTS: dict[str, Callable[[Any], bool]] = {  # of the first entity's number less the second's
+    "less": lambda excess: excess < 0,
+    "more": lambda excess: excess > 0,
+    "one less": lambda excess: excess == -1,
+    "one more": lambda excess: excess == 1,
+    "near": lambda excess: abs(excess) <= 1,
+}
+KINDS_OF_TEST = (SAME, WITHIN, *NUMBER_TESTS)
+
+
+class Clause(NamedTuple):
+    """Of an instruction. The first has no relation, and describes the referent."""
+
+    relation: str
+    words: list[str]  # up to the next relation
+
+
+def passes(test: Test, entity: Entity, other: Entity) -> bool:
+    """`WITHIN`: the other entity's number is the side of a square from its cell, which holds this one."""
+    kind, name = test
+    own: Any = entity.get(name)
+    theirs: Any = other.get(name)
+    if kind == WITHIN:
+        cells: list[Any] = [(entity.get(axis), other.get(axis)) for axis in POSITION]
+        return theirs is not None and all(None not in (a, b) and 0 <= a - b < theirs for a, b in cells)
+    if own is None or theirs is None:
+        return False
+    return own == theirs if kind == SAME else NUMBER_TESTS[kind](own - theirs)
+
+
+def split_clauses(words: Sequence[str], relation_words: Collection[str]) -> list[Clause]:
+    """Adjacent relation words, such as "north east of", are one relation."""
+    clauses = [Clause("", [])]
+    for relates, run in groupby(words, relation_words.__contains__):
+        if relates:
+            clauses.append(Clause(" ".join(run), []))
+        else:
+            clauses[-1].words.extend(run)
+    return clauses
+
+
+def owners(clauses: Sequence[Clause], joiners: Collection[str]) -> list[int]:
+    """For each clause but the first, the clause whose entity it speaks of.
+
+    That is the one before it. After a joiner such as "and", it is the one that the clause before spoke of.
+    """
+    found: list[int] = []
+    for place, before in enumerate(clauses[:-1]):
+        found.append(found[-1] if found and any(word in joiners for word in before.words) else place)
+    return found
+
+
+def is_satisfied(
+    entities: Sequence[Entity],
+    referent: int,
+    candidates: Sequence[Sequence[int]],
+    owned_by: Sequence[int],
+    relations: Sequence[Sequence[Test]],
+) -> bool:
+    """Whether each clause after the first has a candidate of its own that is duly related to its owner's."""
+
+    def is_completed(chosen: tuple[int, ...]) -> bool:
+        if (place := len(chosen) - 1) == len(candidates):
+            return True
+        owner = entities[chosen[owned_by[place]]]
+        return any(
+            is_completed((*chosen, row))
+            for row in candidates[place]
+            if row not in chosen and all(passes(test, owner, entities[row]) for test in relations[place])
+        )
+
+    return is_completed((referent,))
