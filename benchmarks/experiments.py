@@ -54,12 +54,31 @@ COMPARED = {
     **{name: ["--system", name] for name in ABLATIONS},
 }
 BASELINES = ["vilbert", "roformer", "universal", "perceiver"]
+BASELINE_BUDGET = ["--bootstrap.steps", 5000, "--bootstrap.review-steps", 1000, "--limit", 400]
+WITHOUT_PRIOR = {  # the default recipe, and its flags less one prior
+    "nothing": [],
+    "rewrites": ["--icl.no-rewrites"],
+    "counting": ["--system", "no-counting"],
+    "made-up-squares": ["--icl.made-up-share", 0, "--icl.no-head-start"],
+    "wrapping-phrases": ["--proposer", "demogen", "goals", "--composer", "squares", "goals"],
+    "short-sight": ["--bootstrap.far-share", 0],
+    "runs": ["--max-run", 1],
+    "reader": ["--system", "no-reader"],
+}
 CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "gold-filter", "target-first"]
 WARM_CLAIMS = ["warm-demogen", "warm-covr", "warm-gandr"]
 OTHER_SCRIPTS = [
     *("real_language.py", "real_language.py --label t5-small -- --pretrained google-t5/t5-small"),
     f"prompts.py runs/real-language/default/template-anon/seed-{SEED}",
-    *("llm.py demogen", "llm.py none", "batches.py", "speed.py", "trainer.py", "training_rate.py"),
+    *(
+        "llm.py demogen",
+        "llm.py ranked",
+        "llm.py none",
+        "batches.py",
+        "speed.py",
+        "trainer.py",
+        "training_rate.py",
+    ),
     *("teaching.py split-g invented held-out known-meanings primitive", "tables.py"),
 ]
 SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 400, "--no-teach"]
@@ -82,7 +101,7 @@ def seeds(arguments: list[str]) -> None:
 
 def tenfold(arguments: list[str]) -> None:
     """`make run` on ten times as much gSCAN, for its memory."""
-    _run("tenfold", "--data-fraction", 10)
+    _run("tenfold", "--data-fraction", 10, "--limit", 500)
 
 
 def reference(arguments: list[str]) -> None:
@@ -194,9 +213,10 @@ def voters(arguments: list[str]) -> None:
 
 
 def benchmarks(arguments: list[str]) -> None:
-    """The paper's other benchmarks: build, train and score."""
+    """The paper's other benchmarks: build, train and score. GSRR has the default preset."""
     for name, seed in _chosen(arguments, BENCHMARKS, FRESH_SEEDS):
-        options = ["--preset", "cpu-long", "--data", _benchmark(name), "--seed", seed, "--limit", 500]
+        preset = "cpu" if name == "gsrr" else "cpu-long"
+        options = ["--preset", preset, "--data", _benchmark(name), "--seed", seed, "--limit", 500]
         _run(f"benchmarks/{name}/seed-{seed}", *options)
 
 
@@ -232,6 +252,28 @@ def compare(arguments: list[str]) -> None:
             _record_run(f"compared/{name}/seed-{seed}")
 
 
+def ablations(arguments: list[str]) -> None:
+    """The default recipe less one prior. A stage that the prior does not touch is shared."""
+    from held_out import only_splits
+
+    data = only_splits(_benchmark("gscan"), COMPARED_SPLITS, RUNS / "data" / "compared")
+    for name, seed in _chosen(arguments, WITHOUT_PRIOR, FRESH_SEEDS[:1]):
+        whole = RUNS / "ablations" / "nothing" / f"seed-{seed}"
+        shared = ["--reuse", whole] if name != "nothing" and whole.exists() else []
+        options = [
+            "--data",
+            data,
+            *shared,
+            "--seed",
+            seed,
+            "--limit",
+            500,
+            "--no-teach",
+            *WITHOUT_PRIOR[name],
+        ]
+        _run(f"ablations/{name}/seed-{seed}", *options)
+
+
 def paper_small(arguments: list[str]) -> None:
     """The paper's own system. The first seed's bundle becomes checkpoints/gscan-paper.
 
@@ -248,9 +290,9 @@ def paper_small(arguments: list[str]) -> None:
 
 
 def baselines(arguments: list[str]) -> None:
-    """The paper's other architectures, with the size and the schedule of `paper-small`'s bootstrap."""
+    """The paper's other architectures, at the size of `paper-small`'s bootstrap and on a shorter schedule."""
     for name, seed in _chosen(arguments, BASELINES, [SEED]):
-        options = ["--preset", "paper-small", "--mixed-precision", "bf16", "--system", name, "--limit", 500]
+        options = ["--preset", "paper-small", "--mixed-precision", "bf16", "--system", name, *BASELINE_BUDGET]
         _run(f"baselines/{name}/seed-{seed}", *options, "--data", _benchmark("gscan"), "--seed", seed)
 
 
@@ -376,6 +418,7 @@ _IN_ORDER = (
     pictures,
     veto,
     compare,
+    ablations,
     paper_small,
     baselines,
     claims,

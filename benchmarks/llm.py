@@ -1,6 +1,7 @@
 """Fine-tune SmolLM2-135M-Instruct on gSCAN, with and without DemoGen's supports, on one thread of a CPU.
 
 python benchmarks/llm.py demogen  # train with supports, and score
+python benchmarks/llm.py ranked   # the same with the paper's ranked supports, in place of one square
 python benchmarks/llm.py none     # the same without supports
 python benchmarks/llm.py speed    # tokens a second, beside a plain peft loop
 
@@ -22,10 +23,21 @@ BRIEF += ["--prompt.rename", "turn left=left", "turn right=right"]
 # As in the paper's Figure 9, a gSCAN prompt has either the state or the supports.
 PROMPTS = {
     "demogen": ["--prompt.supports", "3", "--prompt.state", "none"],
+    "ranked": ["--prompt.supports", "6", "--prompt.state", "none"],
     "none": ["--prompt.supports", "0", "--prompt.state", "short"],
 }
-# A prompt with a state has about twice the tokens, so the two runs read about as many.
-STEPS = {"demogen": 600, "none": 300}
+# A prompt with a state has about twice the tokens, as has one with six supports, so all read about as many.
+STEPS = {"demogen": 600, "ranked": 360, "none": 300}
+RANKED = [
+    "--model",
+    ROOT / "checkpoints" / "gscan-paper",
+    "--supports.count",
+    "6",
+    "--supports.samples",
+    "256",
+]
+RANKED += ["--supports.deletion-rate", "0.2", "--supports.no-single-edits", "--supports.min-probability", "0"]
+SQUARE = ["--model", ROOT / "checkpoints" / "gscan", "--supports.count", "3"]
 TRAINING = ["--batch-size", "4", "--learning-rate", "0.001", "--warmup-steps", "8"]
 TRAINING += ["--checkpoint-every", "100", "--dev-examples", "24"]
 SCORING = [
@@ -43,25 +55,27 @@ SCORING = [
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_THRESHOLD_": "1000000000"}
 
 
-def support_set(work: Path) -> Path:
-    """Both runs read this one, so they train on the same queries and are scored on the same."""
-    if not (work / "supports" / "demogen.json").exists():
-        measure("data", "build", "gscan", "--fraction", "0.05", "--seed", "21", "--out", work / "gscan")
-        options = ["--model", ROOT / "checkpoints" / "gscan", "--limit", "2400", "--out", work / "supports"]
-        options += ["--supports.count", "3"]
-        splits = ["--splits", "train", "dev", "test_a", "test_h"]
-        measure("supports", "demogen", "--data", work / "gscan", *options, *splits)
-    return work / "supports"
+def support_set(work: Path, is_ranked: bool = False) -> Path:
+    """Either has the same queries, so all runs train on the same and are scored on the same."""
+    data, out = work / "gscan", work / ("ranked-supports" if is_ranked else "supports")
+    if not (data / "demogen.json").exists():
+        measure("data", "build", "gscan", "--fraction", "0.05", "--seed", "21", "--out", data)
+    if not (out / "demogen.json").exists():
+        options = [*(RANKED if is_ranked else SQUARE), "--limit", "2400", "--out", out]
+        measure(
+            "supports", "demogen", "--data", data, *options, "--splits", "train", "dev", "test_a", "test_h"
+        )
+    return out
 
 
 def run(name: str, work: Path, more: list[str]) -> None:
     """`more` are further options of the training."""
-    data, folder = support_set(work), work / name
+    data, folder = support_set(work, name == "ranked"), work / name
     if folder.exists():
         sys.exit(f"{folder} exists, and a resumed run's cost would be too low; delete it")
     common = ["--model", MODEL, "--data", data, *BRIEF, *PROMPTS[name]]
     adapter, scores = folder / "adapter", folder / "scores"
-    training = ["--steps", STEPS[name], *TRAINING, *["--prompt.permute-actions"] * (name == "demogen"), *more]
+    training = ["--steps", STEPS[name], *TRAINING, *["--prompt.permute-actions"] * (name != "none"), *more]
     cost = {
         "train": measure("llm", "train", *common, *training, "--out", adapter),
         "evaluate": measure("llm", "evaluate", *common, *SCORING, "--adapter", adapter, "--out", scores),

@@ -13,7 +13,15 @@ from itertools import chain
 from statistics import fmean
 
 import tables_of_text  # noqa: F401 (it adds its tables)
-from experiments import ABLATIONS, BENCHMARKS, COMBINATIONS, COMPARED_SPLITS, STRATEGIES
+from experiments import (
+    ABLATIONS,
+    BASELINES,
+    BENCHMARKS,
+    COMBINATIONS,
+    COMPARED_SPLITS,
+    STRATEGIES,
+    WITHOUT_PRIOR,
+)
 from measure import ROOT, read
 from table_parts import SCORED_HEAD, TABLES, Results, Row, mean_of, of, one, scored, several, table
 
@@ -36,10 +44,15 @@ CLAIMS = {
     "warm-covr": ("Warm start, CovR's", "covr"),
     "warm-gandr": ("Warm start, GandR's", "gandr"),
 }
-LANGUAGE_MODELS = {"demogen": "LoRA with supports", "none": "LoRA without supports"}
+LANGUAGE_MODELS = {
+    "ranked": "LoRA with the paper's supports",
+    "demogen": "LoRA with one square",
+    "none": "LoRA without supports",
+}
 DOUBTED = {
     "gscan": "gSCAN",
     "nl-gscan-images": "NL-gSCAN from pictures",
+    "gsrr": "GSRR",
     "reascan": "ReaSCAN",
     "kitchen-files": "kitchen",
 }
@@ -255,6 +268,28 @@ def strategies() -> list[Row]:
     ]
 
 
+@table
+def ablations() -> list[Row]:
+    return [["Without", *titles(COMPARED_SPLITS), "H, bootstrap alone"]] + [
+        [
+            name.replace("-", " "),
+            *means(runs, COMPARED_SPLITS),
+            *means(runs, ["test_h"], "bootstrap_exact_match"),
+        ]
+        for name in WITHOUT_PRIOR
+        if (runs := several(f"ablations/{name}/*"))
+    ]
+
+
+@table
+def baselines() -> list[Row]:
+    return [["Exact match", *titles(A_TO_H), "H, paper"]] + [
+        [f"`{name}`", *means(runs, A_TO_H), *papers("gscan", name, ["test_h"])]
+        for name in BASELINES
+        if (runs := several(f"baselines/{name}/*"))
+    ]
+
+
 def with_interval(found: Results) -> str:
     low, high = wilson_interval(found["correct"], found["examples"])
     return f"{found['correct'] / found['examples']:.3f} ({low:.2f}\N{EN DASH}{high:.2f})"
@@ -282,7 +317,14 @@ def claims() -> list[Row]:
     for name, label in LANGUAGE_MODELS.items():
         found = several(f"llm/{name}")
         steps = f"{found[0]['settings']['training']['steps']:,}" if found else ""
-        rows.append(row(label, f"llm-{name}", found[0]["splits"] if found else None, steps))
+        rows.append(
+            row(
+                label,
+                "llm-none" if name == "none" else "llm-demogen",
+                found[0]["splits"] if found else None,
+                steps,
+            )
+        )
     return rows
 
 

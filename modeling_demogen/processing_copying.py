@@ -10,8 +10,9 @@ import unicodedata
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ FEATURES = SHAPES + PLACES + NUMBERS
 MATCHES = 3  # the instruction lacks a word of a value, has it, or has all of the value
 FALSE_FRIENDS = 1024  # one new word in so many has the fingerprint of a rare one
 MOST_WARNINGS = 3
+FEWEST_PLACES, PLACES_SHARE = 100, 0.05  # uses of a word, to know what may follow it; and their share of rows
 NOTHING = -1
 
 
@@ -69,11 +71,14 @@ class Vocabulary:
         words: The common words, folded.
         fingerprints: Short hashes of the other training words. They tell a rare word from a new one.
         attributes: The mean and the spread of each attribute's numbers.
+        wording_after: The words, or "" for the start, after which training had only its own wording and
+            never a name. A new word there, such as a verb, is not copied.
     """
 
     words: list[str]
     fingerprints: list[int]
     attributes: dict[str, list[float]]
+    wording_after: list[str] = field(default_factory=list)
 
     @classmethod
     def learn(cls, rows: Sequence[Record]) -> "Vocabulary":
@@ -91,9 +96,8 @@ class Vocabulary:
             for name, found in sorted(numbers.items())
             if uses[name] >= RARE
         }
-        return cls(
-            sorted(words), sorted(_hash(word) % (FALSE_FRIENDS * len(rare)) for word in rare), attributes
-        )
+        fingerprints = sorted(_hash(word) % (FALSE_FRIENDS * len(rare)) for word in rare)
+        return cls(sorted(words), fingerprints, attributes, _before_wording(rows, rare))
 
     def is_new(self, word: str) -> bool:
         if folded(word) in self._ids:
@@ -119,7 +123,9 @@ class Vocabulary:
     def after(self, earlier: "Vocabulary") -> "Vocabulary":
         """With all that an `earlier` one lists, under the same ids."""
         words = list(dict.fromkeys([*earlier.words, *self.words]))
-        return Vocabulary(words, self.fingerprints, earlier.attributes | self.attributes | earlier.attributes)
+        attributes = earlier.attributes | self.attributes | earlier.attributes
+        wording_after = [word for word in self.wording_after if word in earlier.wording_after]
+        return Vocabulary(words, self.fingerprints, attributes, wording_after)
 
     def read(self, query: Mapping[str, Any], symbols: Symbols) -> Source:
         instruction = query["instruction"]
@@ -152,7 +158,11 @@ class Vocabulary:
             return symbols.ids.get(copy) or own.setdefault(copy, len(symbols.listed) + len(own))
 
         nothing = [NOTHING] * len(symbols.spellings)
-        arrays["copy_ids"] = np.array([list(map(id_of, symbols.copies(w))) if w else nothing for w in words])
+        copied = list(words)
+        for place in range(1, len(asked) - 1):
+            if keys[place - 1] in self.wording_after and self.is_new(words[place]):
+                copied[place] = ""
+        arrays["copy_ids"] = np.array([list(map(id_of, symbols.copies(w))) if w else nothing for w in copied])
         return Source(instruction, words, arrays, list(own))
 
     @cached_property
@@ -188,6 +198,22 @@ class Vocabulary:
         asked = arrays["link_ids"][:first]
         is_named = (asked[:, None] == arrays["link_ids"][first:]).any(1) & (asked > 0)
         arrays["features"][:first, SHAPES + PLACES - 1] = is_named
+
+
+def _before_wording(rows: Sequence[Record], rare: set[str]) -> list[str]:
+    """Common words that no rare word ever follows, and seldom one that the answer has."""
+    uses, copies, before_rare = Counter[str](), Counter[str](), set()
+    for row in rows:
+        answer = {folded(word) for action in row["actions"] for word in words_of(action)}
+        for word, following in pairwise(["", *map(folded, words_of(row["instruction"]))]):
+            uses[word] += 1
+            copies[word] += following in answer
+            if following in rare:
+                before_rare.add(word)
+    often = max(FEWEST_PLACES, PLACES_SHARE * len(rows))
+    return sorted(
+        w for w, count in uses.items() if count >= max(often, 3 * copies[w]) and w not in before_rare
+    )
 
 
 def values_in(query: Mapping[str, Any]) -> Iterator[Value]:

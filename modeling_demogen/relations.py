@@ -5,7 +5,7 @@
 The relation words cut an instruction into parts, each of which describes one entity.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -75,14 +75,24 @@ def is_satisfied(
 ) -> bool:
     """Whether each clause after the first has a candidate of its own that is duly related to its owner's."""
 
+    left = [[referent], *candidates]
+
+    def related(owner: int, clause: int) -> Iterator[int]:
+        tests = relations[clause - 1]
+        for row in left[clause]:
+            if row != owner and all(passes(test, entities[owner], entities[row]) for test in tests):
+                yield row
+
+    # From the last clause back, or the search would meet a hopeless one again after every earlier choice.
+    for clause, owner in reversed(list(enumerate(owned_by, 1))):
+        left[owner] = [row for row in left[owner] if next(related(row, clause), None) is not None]
+        if not left[owner]:
+            return False
+
     def is_completed(chosen: tuple[int, ...]) -> bool:
-        if (place := len(chosen) - 1) == len(candidates):
+        if (clause := len(chosen)) == len(left):
             return True
-        owner = entities[chosen[owned_by[place]]]
-        return any(
-            is_completed((*chosen, row))
-            for row in candidates[place]
-            if row not in chosen and all(passes(test, owner, entities[row]) for test in relations[place])
-        )
+        rows = related(chosen[owned_by[clause - 1]], clause)
+        return any(is_completed((*chosen, row)) for row in rows if row not in chosen)
 
     return is_completed((referent,))

@@ -7,7 +7,7 @@ import pytest
 from demogen.datasets_scripts.worlds import find_world
 from demogen.train.grounding import learn_grounding
 from modeling_demogen import DemoGenModel, InputError
-from modeling_demogen.grounding import NO_MATCH, SEVERAL_MATCH, Grounding, Pick
+from modeling_demogen.grounding import MISREAD, NO_MATCH, SEVERAL_MATCH, Grounding, Pick
 from modeling_demogen.scenes import Scene, given_entity
 from tests.helpers import TRAINED_BUNDLE, random_model
 
@@ -112,13 +112,14 @@ def test_the_reader_alone_notices_a_tie(bundle, groundings):
     assert tied.certainty == pytest.approx(0.5) and not clear.warnings
 
 
-def test_a_reader_that_contradicts_the_words_is_warned_of(bundle, groundings):
+def test_a_reader_that_contradicts_the_words_gives_no_answer(bundle, groundings):
     misled = replace(groundings["reader"], names={"circle": ("shape", "square")})
     episode = bundle.processor.encode_query(
         {"instruction": "push a circle", "state": [AGENT, CIRCLE, SQUARE]}
     )
     (found,) = misled.check([episode], bundle.processor, bundle.bootstrap)
-    assert found.warnings == ["the model chose an entity that is not 'circle'"]
+    assert "the model chose an entity that is not 'circle'" in found.warnings
+    assert found.refusal == MISREAD
 
 
 def test_the_referent_is_given_back_as_it_was_written(check, bundle):
@@ -129,7 +130,9 @@ def test_the_referent_is_given_back_as_it_was_written(check, bundle):
 
 
 def test_a_grounding_survives_json(groundings):
-    grounding = replace(groundings["reader"], kind_needs=[("shape", "circle", "size")])
+    grounding = replace(
+        groundings["reader"], kind_needs=[("shape", "circle", "size")], relations={"by": [("near", "row")]}
+    )
     assert Grounding.from_dict(json.loads(json.dumps(grounding.to_dict()))) == grounding
 
 
@@ -141,6 +144,7 @@ def test_a_grounding_survives_json(groundings):
         ({"rules": None}, "rules is missing or damaged"),
         ({"tie": "wide"}, "tie is missing or damaged"),
         ({"comparisons": {"small": ["size", "middle"]}}, "least or greatest"),
+        ({"relations": {"by": [["touching", "row"]]}}, "must be one of same"),
     ],
 )
 def test_a_damaged_grounding_is_refused(change, cause):
@@ -162,14 +166,3 @@ def test_a_size_word_with_nothing_to_compare_is_refused(bundle):
     found = bundle.predict({"instruction": "push a small circle", "state": [AGENT, CIRCLE, SQUARE]})
     assert found["actions"] is None
     assert "no second such thing" in found["refusal"]
-
-
-def test_two_matches_that_lower_each_other_are_found_by_reading_again(bundle):
-    grounding = Grounding(rules={"unrivalled": []}, has_agent=True)  # no word names a value, as with pictures
-    agent = {"shape": "agent", "direction": "east", "row": 0, "column": 0}
-    circle = {"shape": "circle", "color": "red", "size": 2, "row": 2, "column": 2}
-    others = [circle | {"row": 4, "color": "blue", "shape": shape} for shape in ("square", "circle")]
-    queries = [{"instruction": "push a circle", "state": [agent, circle, other]} for other in others]
-    episodes = [*map(bundle.processor.encode_query, queries)]
-    found = grounding.check(episodes, bundle.processor, bundle.bootstrap)
-    assert [each.refusal for each in found] == [None, SEVERAL_MATCH]

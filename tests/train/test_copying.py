@@ -104,6 +104,18 @@ def test_only_a_new_word_that_is_not_copied_is_warned_of(solver):
     ]
 
 
+def test_a_new_verb_is_not_taken_for_part_of_a_name(solver):
+    assert "" in solver.vocabulary.wording_after
+    assert "pay" not in solver.vocabulary.wording_after
+    queries = [Query({"instruction": f"{verb} Korla on 12"}) for verb in ("Ping", "wire", "Reimburse")]
+    drafts = solver.solve(queries)
+    solver.review(queries, drafts)
+    for query, draft in zip(queries, drafts, strict=True):
+        verb = query["instruction"].split()[0]
+        assert verb.lower() not in " ".join(draft.actions).lower()
+        assert f"training never had the word {verb!r}, and it was not copied" in draft.warnings
+
+
 def test_a_saved_solver_answers_alike_and_holds_no_rare_word(solver, tmp_path):
     solver.save(tmp_path)
     loaded = CopyingSolver()

@@ -1,12 +1,16 @@
 import random
+from itertools import combinations
 
 import pytest
+import torch
 
 from demogen.datasets_scripts.rendering import render
 from demogen.train.grounding import learn_grounding
 from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor
+from modeling_demogen.looks import add_looks
 from modeling_demogen.pictures import PictureSchema
 from modeling_demogen.records import clean_state
+from modeling_demogen.scenes import read_scenes
 from modeling_demogen.schema import Attribute, StateSchema
 from tests.helpers import MOTIONS, random_model
 
@@ -124,3 +128,48 @@ def test_in_a_picture_the_reader_gives_the_referent(small_gscan):
     instruction, state = states[0]
     assert check(instruction, image=render(state[:2])) == (1, 1.0, [], None)
     assert "no entity but the agent" in check(instruction, image=render(state[:1])).warnings[0]
+
+
+def test_a_pictures_colours_and_sizes_are_counted_as_a_states_are(small_gscan):
+    """The reader is set by hand to tell colours apart, each word by one channel."""
+    rows = list(small_gscan.rows("train", 400))
+    colours = ["red", "green", "blue", "yellow"]
+    rows = [
+        {"instruction": f"find {state[1]['color']}", "image": render(state), "state": state}
+        for row in rows
+        for state in [[*clean_state(row["state"])[:4]]]
+        if [thing["color"] for thing in state[1:]].count(state[1]["color"]) == 1
+    ]
+    schema = PictureSchema.learn(row["image"] for row in rows[:30])
+    processor = DemoGenProcessor.from_vocabularies(["find", *colours], "abcdef", schema)
+    named = processor.encode_words(" ".join(colours)).tolist()
+    traits = {"splits_patches": True, "scales_patches": True, "referring_words": named}
+    bootstrap = random_model("bootstrap", processor, architecture="reader", motions=MOTIONS, **traits)
+    match = bootstrap.reader_encoder.reader.match
+    with torch.no_grad():
+        for weight in match.parameters():
+            weight.zero_()
+        match.topics.weight[:, 1] = 2
+        match.lexicon.weight[named[:3], :3] = torch.eye(3)
+        for layer in match.blocks[0][::2]:
+            layer.weight[:3, :3] = torch.eye(3)
+    episodes = [
+        processor.encode_query({"instruction": row["instruction"], "image": row["image"]}) for row in rows
+    ]
+    scenes = read_scenes(episodes, processor)
+    add_looks(scenes, episodes, bootstrap)
+    for row, scene in zip(rows, scenes, strict=True):
+        true = {(thing["row"], thing["column"]): thing for thing in row["state"]}
+        for one, other in combinations(scene.entities[1:], 2):
+            first, second = (true[seen["row"], seen["column"]] for seen in (one, other))
+            assert (one["colour"] == other["colour"]) == (first["color"] == second["color"])
+            assert (one["size"] == other["size"]) == (first["size"] == second["size"])
+
+    grounding = learn_grounding(episodes, [], processor, bootstrap)
+    agent, thing, *_ = rows[0]["state"]
+    twin = thing | {"row": (thing["row"] + 1) % 6, "column": (agent["column"] + 1) % 6}
+    absent = next(colour for colour in colours if colour != thing["color"])
+    asked = [(thing["color"], [thing]), (thing["color"], [thing, twin]), (absent, [thing])]
+    queries = [{"instruction": f"find {colour}", "image": render([agent, *state])} for colour, state in asked]
+    found = grounding.check([*map(processor.encode_query, queries)], processor, bootstrap)
+    assert [(one.refusal or "")[:8] for one in found] == ["", "2 things", "nothing "]

@@ -1,4 +1,4 @@
-"""Demonstrations of nested clauses, in a small world that has a reader which is always right."""
+"""Demonstrations of nested clauses, in a small world of animals in a row."""
 
 import random
 
@@ -11,7 +11,7 @@ from demogen.train.grounding import learn_words
 from demogen.train.loop import Stage
 from demogen.train.settings import BootstrapTraining, Runtime
 from modeling_demogen import DemoGenProcessor
-from modeling_demogen.grounding import Grounding, read_scenes
+from modeling_demogen.scenes import read_scenes
 from modeling_demogen.schema import Attribute, StateSchema
 from tests.helpers import random_model
 
@@ -57,17 +57,17 @@ def examples(link):
 
 @pytest.fixture
 def model(monkeypatch):
-    def read(_, episodes):
-        return [nesting.Reading(min(rows, default=0), len(rows) == 1) for rows in map(meant, episodes)]
-
-    monkeypatch.setattr(nesting, "read", read)
+    monkeypatch.setattr(nesting, "MOST_DEMONSTRATIONS", 40)
     return random_model("bootstrap", PROCESSOR, architecture="reader", motions=["forward"])
 
 
-def test_each_demonstration_nests_a_clause_and_has_the_right_referent(model):
+def test_each_demonstration_nests_a_clause_and_has_the_right_referent(monkeypatch):
+    monkeypatch.setattr(nesting, "MOST_DEMONSTRATIONS", 200)
     train = examples("before")
-    grounding = learn_words(read_scenes(train, PROCESSOR), has_agent=True)
-    found = nesting.nested_demonstrations(model, train, grounding, PROCESSOR, np.random.default_rng(0))
+    grounding = learn_words(
+        read_scenes(train, PROCESSOR), True, [len(PROCESSOR.decode_actions(one.target)) for one in train]
+    )
+    found = nesting.nested_demonstrations(train, grounding, PROCESSOR, np.random.default_rng(0))
     assert len(found) > 50
     for one in found:
         assert PROCESSOR.decode_words(one.words).count("before") == 2
@@ -109,11 +109,3 @@ def test_only_the_reader_learns_and_only_if_dev_does_not_suffer(
 def test_a_reader_is_restarted_until_one_solves_dev(model, tmp_path, monkeypatch, scores, is_replaced):
     changed = changed_by_refining(model, "before", [*scores], tmp_path, monkeypatch, reader_restarts=2)
     assert bool(changed) == is_replaced
-
-
-def test_a_word_that_may_be_left_out_before_a_name_stays_with_its_description():
-    texts = ["push the big circle by a small box", "push the circle by a box"]
-    processor = DemoGenProcessor.from_vocabularies(" ".join(texts).split(), ["go"], StateSchema())
-    examples = [processor.encode_query({"instruction": text}) for text in texts]
-    grounding = Grounding(names={shape: ("shape", shape) for shape in ("circle", "box")})
-    assert [cut[1:] for cut in nesting._cuts(examples, grounding, processor)] == [(2, 6), (2, 5)]

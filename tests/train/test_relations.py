@@ -1,0 +1,94 @@
+"""Relations learned by counting, in a market whose words and attributes are no benchmark's."""
+
+import random
+
+import pytest
+
+from demogen.train.grounding import ground_scenes
+from modeling_demogen.grounding import MISREAD, NO_MATCH, SEVERAL_MATCH, Pick
+from modeling_demogen.relations import is_satisfied
+from modeling_demogen.scenes import Scene
+
+GOODS = ["fig", "nut", "pear", "plum", "yam"]
+RELATIONS = {
+    "neighbouring": lambda one, other: abs(one["stall"] - other["stall"]) <= 1,
+    "outpricing": lambda one, other: one["price"] > other["price"],
+    "matching": lambda one, other: one["farm"] == other["farm"],
+}
+
+
+def market(rng):
+    return [
+        {"good": rng.choice(GOODS), "stall": stall, "price": rng.randrange(4), "farm": rng.choice("abcd")}
+        for stall in rng.sample(range(9), 6)
+    ]
+
+
+def asked(rng, links):
+    """A scene, and the rows described. "plus" goes on about the first good, and "itself" about the last."""
+    state, good = market(rng), rng.choice(GOODS)
+    words, found = ["buy", "a", good], [(row,) for row, one in enumerate(state) if one["good"] == good]
+    for link in links:
+        relation, good = rng.choice(list(RELATIONS)), rng.choice(GOODS)
+        words += [link, relation, "a", good]
+        found = [
+            (*rows, row)
+            for rows in found
+            for row, one in enumerate(state)
+            if row not in rows and one["good"] == good
+            if RELATIONS[relation](state[rows[0 if link == "plus" else -1]], one)
+        ]
+    return Scene(words, state), sorted({rows[0] for rows in found})
+
+
+def picking(row):
+    return Pick(row, 1.0, 10.0, 5.0)
+
+
+@pytest.fixture(scope="module")
+def grounding():
+    rng = random.Random(0)
+    tries = (asked(rng, rng.choice([[], ["itself"], *[["itself", "plus"]] * 4])) for _ in range(12_000))
+    sound = [(scene, picking(*rows)) for scene, rows in tries if len(rows) == 1]
+    scenes, picks = zip(*sound, strict=True)
+    return ground_scenes(scenes, [], False, picks)
+
+
+def test_each_relation_word_gets_its_test(grounding):
+    assert grounding.relations == {
+        "matching": [("same", "farm")],
+        "neighbouring": [("near", "stall")],
+        "outpricing": [("more", "price")],
+    }
+    assert grounding.joiners == ["plus"]
+
+
+@pytest.mark.parametrize("links", ["itself", "itself plus", "itself plus plus", "itself itself"])
+def test_exactly_the_queries_with_no_single_answer_are_refused_at_any_depth(grounding, links):
+    rng, seen = random.Random(1), set()
+    for scene, rows in (asked(rng, links.split()) for _ in range(1500)):
+        refusal = grounding.judge(scene, picking(rows[0] if rows else 0)).refusal
+        assert (refusal is None) == (len(rows) == 1)
+        seen.add(refusal)
+    assert {None, NO_MATCH} <= seen
+
+
+def test_several_matches_and_a_wrong_pick_are_told_apart(grounding):
+    def fig(stall):
+        return {"good": "fig", "stall": stall, "price": 1, "farm": "a"}
+
+    words, nut = ["buy", "a", "fig", "itself", "neighbouring", "a", "nut"], fig(3) | {"good": "nut"}
+    assert grounding.judge(Scene(words, [fig(2), fig(4), nut]), picking(0)).refusal == SEVERAL_MATCH
+    assert grounding.judge(Scene(words, [fig(2), fig(7), nut]), picking(1)).refusal == MISREAD
+
+
+def test_a_second_phrase_about_the_referent_is_no_relation():
+    rng, scenes = random.Random(0), []
+    for state in (market(rng) for _ in range(600)):
+        scenes.append(Scene(["buy", "a", state[0]["good"], "from", "farm", f"{state[0]['farm']}"], state))
+    assert ground_scenes(scenes, [], False, [picking(0)] * len(scenes)).relations is None
+
+
+def test_a_hopeless_last_clause_is_not_searched_for_after_every_earlier_choice():
+    entities, rows = [{"kind": "same"}] * 200, list(range(200))
+    assert not is_satisfied(entities, 0, [rows] * 4 + [[]], [0] * 5, [[("same", "kind")]] * 5)
