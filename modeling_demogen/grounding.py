@@ -226,17 +226,15 @@ class Grounding:
     def described(self, scene: Scene) -> dict[str, list[int]]:
         """For each of the `WAYS`, the rows that fit the whole instruction. Empty if it cannot be read so."""
         clauses, relations = self.clauses(scene.words), self.relations or {}
-        wholes = [phrase for clause in clauses if (phrase := self._as_one_phrase(clause.words))]
+        phrases = [self.phrases(clause.words) or [Phrase()] for clause in clauses]
         is_known = all(clause.relation in relations for clause in clauses[1:])
-        if not is_known or len(wholes) < len(clauses) or len(clauses) > MOST_CLAUSES:
+        # Two phrases with no relation between them may be two goals.
+        if not is_known or any(found[1:] for found in phrases) or len(clauses) > MOST_CLAUSES:
             return {}
-        owned_by, tests = (
-            owners(clauses, self.joiners or ()),
-            [relations[one.relation] for one in clauses[1:]],
-        )
-
-        entities, comparisons = scene.entities, [whole.comparison for whole in wholes]
-        first, *later = (self.matches(whole.values, entities) for whole in wholes)
+        owned_by = owners(clauses, self.joiners or ())
+        tests = [relations[clause.relation] for clause in clauses[1:]]
+        entities, comparisons = scene.entities, [phrase.comparison for (phrase,) in phrases]
+        first, *later = (self.matches(phrase.values, entities) for (phrase,) in phrases)
 
         def fits(row: int, way: str) -> bool:
             others = (_unlike(row, rows, entities) if way == "unlike" else rows for rows in later)
@@ -249,13 +247,6 @@ class Grounding:
             return [row for row in _compared(first, comparisons[0], entities, way) if fits(row, way)]
 
         return {way: found(way) for way in WAYS} if any(comparisons) else dict.fromkeys(WAYS, found(WAYS[0]))
-
-    def _as_one_phrase(self, words: Sequence[str]) -> Phrase | None:
-        """None if the words disagree, and so describe several entities."""
-        named = {self.names[word] for word in words if word in self.names}
-        compared = {self.comparisons[word] for word in words if word in self.comparisons}
-        is_one = len(dict(named)) == len(named) and len(compared) <= 1
-        return Phrase([], dict(named), next(iter(compared), None)) if is_one else None
 
     def phrases(self, words: Sequence[str]) -> list[Phrase]:
         found = [Phrase()]

@@ -58,6 +58,15 @@ def test_a_weave_from_one_walk_gives_the_zigzag_to_every_cell():
     assert [tuple(weave.apply(pair.plain)) for pair in pairs] == [pair.shown for pair in pairs]
 
 
+@given(
+    st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)).filter((3, 3).__ne__), min_size=1, max_size=5)
+)
+@settings(derandomize=True, deadline=None)
+def test_any_examples_teach_the_weave_if_one_of_them_shows_it(cells):
+    pairs = [walks(*cell) for cell in cells]
+    assert len(find_weaves("dax", pairs)) == any(pair.is_changed for pair in pairs)
+
+
 def test_the_ending_is_written_again_only_if_the_agent_now_arrives_another_way():
     def woven(first, second):
         plain = [*["walk"] * first, "turn left", *["walk"] * second, "push"]

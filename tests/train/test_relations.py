@@ -82,6 +82,11 @@ def test_several_matches_and_a_wrong_pick_are_told_apart(grounding):
     assert grounding.judge(Scene(words, [fig(2), fig(7), nut]), picking(1)).refusal == MISREAD
 
 
+def test_two_goals_are_not_read_as_one_description(grounding):
+    state = [{"good": good, "stall": 1, "price": 1, "farm": "a"} for good in ("fig", "nut")]
+    assert grounding.judge(Scene(["buy", "a", "fig", "then", "a", "nut"], state), picking(0)).refusal is None
+
+
 def test_a_second_phrase_about_the_referent_is_no_relation():
     rng, scenes = random.Random(0), []
     for state in (market(rng) for _ in range(600)):
