@@ -19,7 +19,7 @@ import numpy as np
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.train.grounding import learn_words
 from demogen.train.loop import CHECKPOINT, Stage
-from demogen.train.reader_alone import restart_reader, score, train_reader, with_referents
+from demogen.train.reader_alone import referent_rows, restart_reader, score, train_reader, with_referents
 from demogen.train.settings import BootstrapTraining
 from modeling_demogen import BootstrapModel, DemoGenProcessor
 from modeling_demogen.episodes import Episode
@@ -28,6 +28,7 @@ from modeling_demogen.scenes import Scene, read_scenes
 
 NESTING_CHECKPOINT = f"nesting-{CHECKPOINT}"
 COUNTED = 8192  # examples, from which the naming words and the relations are learned
+LEAST_SHARE = 0.05  # of them, which must describe two entities
 TRIES = 250_000  # of an opening before a description. Few of them describe exactly one entity.
 MOST_DEMONSTRATIONS = 16_000
 RATE_SHARE = 0.5  # of the peak learning rate
@@ -54,9 +55,15 @@ def refine_reader(
     """Make sure of a reader of pictures or of relations, and then teach it to nest relations."""
     random = np.random.default_rng(stage.seed)
     shuffled = [examples[i] for i in random.permutation(len(examples)) if len(examples[i].entities) > 1]
-    sample = with_referents(model, shuffled[:COUNTED])
-    grounding = learn_words(read_scenes(sample, processor), True, [1 + int(one.target[0]) for one in sample])
-    relates = grounding.relations is not None
+    scenes = read_scenes(shuffled[:COUNTED], processor)
+    referents = [1 + row for row in referent_rows(model, shuffled[:COUNTED])]
+    grounding = learn_words(scenes, True, referents)
+    # Also where counting cannot tell how: the last phrase is then not true of the referent.
+    relates = LEAST_SHARE * len(scenes) < sum(
+        not last.values.items() <= scene.entities[row].items()
+        for scene, row in zip(scenes, referents, strict=True)
+        for last in grounding.phrases(scene.words)[1:][-1:]
+    )
     if settings.reader_restarts and (relates or processor.reads_pictures):
         restart_reader(model, shuffled, dev, settings, stage)
     if not (relates and settings.nesting_steps):

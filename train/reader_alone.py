@@ -75,14 +75,20 @@ def _logits(reader: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
     return reader(batch["input_ids"], without_agent(batch["entities"]))
 
 
-@torch.no_grad()
 def with_referents(model: BootstrapModel, examples: Sequence[Episode]) -> list[Episode]:
-    """In place of its actions, each gets the reader's best entity of those on which they end."""
+    """In place of its actions, each gets its referent's row."""
+    rows = referent_rows(model, examples)
+    return [replace(example, target=np.array([row])) for example, row in zip(examples, rows, strict=True)]
+
+
+@torch.no_grad()
+def referent_rows(model: BootstrapModel, examples: Sequence[Episode]) -> list[int]:
+    """Without the agent: the reader's best entity of those on which the actions end."""
     encoder, rows = model.reader_encoder, []
     for batch in batches(examples, READ_AT_ONCE, model.device):
         reached = encoder.reached(batch["labels"], batch["entities"][:, 0], without_agent(batch["entities"]))
         rows += (_logits(encoder.reader, batch) + MASKED / 2 * ~reached).argmax(1).tolist()
-    return [replace(example, target=np.array([row])) for example, row in zip(examples, rows, strict=True)]
+    return rows
 
 
 def _loss(reader: Any, episodes: Sequence[Episode], device: torch.device) -> torch.Tensor:
