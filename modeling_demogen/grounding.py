@@ -22,7 +22,7 @@ from .looks import add_looks
 from .modeling_parts import BootstrapModel
 from .processing_demogen import DemoGenProcessor
 from .records import POSITION, Entity, InputError, Value
-from .relations import KINDS_OF_TEST, Clause, Test, is_satisfied, owners, split_clauses
+from .relations import KINDS_OF_TEST, Clause, Test, is_satisfied, owners, split_clauses, tests_of
 from .scenes import Scene, read_scenes
 
 GROUNDING_FILE = "grounding.json"
@@ -227,12 +227,11 @@ class Grounding:
         """For each of the `WAYS`, the rows that fit the whole instruction. Empty if it cannot be read so."""
         clauses, relations = self.clauses(scene.words), self.relations or {}
         phrases = [self.phrases(clause.words) or [Phrase()] for clause in clauses]
-        is_known = all(clause.relation in relations for clause in clauses[1:])
+        tests = [tests_of(clause.relation, relations) for clause in clauses[1:]]
         # Two phrases with no relation between them may be two goals.
-        if not is_known or any(found[1:] for found in phrases) or len(clauses) > MOST_CLAUSES:
+        if not all(tests) or any(found[1:] for found in phrases) or len(clauses) > MOST_CLAUSES:
             return {}
         owned_by = owners(clauses, self.joiners or ())
-        tests = [relations[clause.relation] for clause in clauses[1:]]
         entities, comparisons = scene.entities, [phrase.comparison for (phrase,) in phrases]
         first, *later = (self.matches(phrase.values, entities) for (phrase,) in phrases)
 

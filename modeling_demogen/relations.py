@@ -5,7 +5,8 @@
 The relation words cut an instruction into parts, each of which describes one entity.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -53,6 +54,28 @@ def split_clauses(words: Sequence[str], relation_words: Collection[str]) -> list
         else:
             clauses[-1].words.extend(run)
     return clauses
+
+
+def tests_of(relation: str, known: Mapping[str, Sequence[Test]]) -> Sequence[Test]:
+    """A new combination of relation words is put together from theirs. It has no tests if that is unsure.
+
+    A word means what all its relations share, so "north" speaks of rows. Of an attribute that no word speaks
+    of, the same holds as in the known relations: "south of" keeps the column, and so will "north of".
+    """
+    if relation in known:
+        return known[relation]
+    uses = defaultdict(list)
+    for name, tests in known.items():
+        for word in name.split(" "):
+            uses[word].append(set(tests))
+
+    def spoken(name: str) -> set[Test]:
+        return {test for word in name.split(" ") for test in set.intersection(*uses[word])}
+
+    if any(len(uses[word]) < 2 for word in relation.split(" ")) or not (own := spoken(relation)):
+        return ()
+    unspoken = {test for name, tests in known.items() for test in set(tests) - spoken(name)}
+    return sorted(own | {test for test in unspoken if all(test[1] != name for _, name in own)})
 
 
 def owners(clauses: Sequence[Clause], joiners: Collection[str]) -> list[int]:

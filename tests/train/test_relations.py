@@ -7,6 +7,7 @@ import pytest
 from demogen.train.grounding import ground_scenes
 from modeling_demogen.grounding import MISREAD, NO_MATCH, SEVERAL_MATCH, Pick
 from modeling_demogen.relations import is_satisfied
+from modeling_demogen.relations import tests_of as meaning_of
 from modeling_demogen.scenes import Scene
 
 GOODS = ["fig", "nut", "pear", "plum", "yam"]
@@ -92,6 +93,27 @@ def test_a_second_phrase_about_the_referent_is_no_relation():
     for state in (market(rng) for _ in range(600)):
         scenes.append(Scene(["buy", "a", state[0]["good"], "from", "farm", f"{state[0]['farm']}"], state))
     assert ground_scenes(scenes, [], False, [picking(0)] * len(scenes)).relations is None
+
+
+@pytest.mark.parametrize(
+    ("relation", "expected"),
+    [
+        ("up from", [("one more", "floor"), ("same", "stall")]),
+        ("down left from", [("one less", "floor"), ("one less", "stall")]),
+        ("from", ()),
+        ("up by", ()),
+    ],
+)
+def test_a_new_relation_is_put_together_from_words_that_two_known_ones_have(relation, expected):
+    floors = {"up": "one more", "down": "one less", "": "same"}
+    stalls = {"left": "one less", "right": "one more", "": "same"}
+    known = {
+        " ".join(filter(None, [floor, stall, "from"])): [(floors[floor], "floor"), (stalls[stall], "stall")]
+        for floor in floors
+        for stall in stalls
+        if (floor, stall) not in [("", ""), ("up", ""), ("down", "left")]
+    }
+    assert meaning_of(relation, known | {"by": [("near", "stall")]}) == expected
 
 
 def test_a_hopeless_last_clause_is_not_searched_for_after_every_earlier_choice():
