@@ -6,10 +6,13 @@ from typing import Any
 
 from measure import ROOT, read
 
+from demogen.evaluation.paper_figures import SCORES
+
 Results = dict[str, Any]
 Row = Sequence[object]
 
 TABLES: dict[str, Callable[[], list[Row]]] = {}
+A_TO_H = [f"test_{letter}" for letter in "abcdefgh"]
 SCORED_HEAD = ["Exact match", "Mean", "Each seed", "Solver alone", "Examples"]
 
 
@@ -41,3 +44,36 @@ def scored(label: str, parts: Sequence[Results]) -> Row:
     each_seed = ", ".join(f"{part['exact_match']:.3f}" for part in parts)
     examples = f"{round(mean_of(parts, 'examples')):,}"
     return [label, mean_of(parts), each_seed, mean_of(parts, "bootstrap_exact_match"), examples]
+
+
+def titles(splits: Iterable[str]) -> list[str]:
+    return [split.removeprefix("test_").upper() if "_" in split else split for split in splits]
+
+
+def scores(run: Results, splits: Iterable[str], name: str = "exact_match") -> list[float]:
+    return [run["splits"][split].get(name, run["splits"][split]["exact_match"]) for split in splits]
+
+
+def papers(data: str, system: str, splits: Iterable[str]) -> list[str]:
+    found = SCORES[data][system].exact_match if system in SCORES[data] else {}
+    return [f"{found[split]:.2f}" if split in found else "" for split in splits]
+
+
+def each(values: Iterable[float]) -> str:
+    return ", ".join(f"{value:.2f}" for value in values)
+
+
+def beside_the_paper(runs: Sequence[Results], data: str) -> list[Row]:
+    if not runs:
+        raise FileNotFoundError(data)
+    splits = [split for split in runs[0]["splits"] if split.startswith("test_")]
+    rows: list[Row] = [["Exact match", *titles(splits)]]
+    rows += [["**ours, mean**", *means(runs, splits)]] * (len(runs) > 1)
+    rows += [[f"ours, seed {run['seed']}", *scores(run, splits)] for run in runs]
+    rows.append(["our bootstrap alone", *means(runs, splits, "bootstrap_exact_match")])
+    rows.append(["the paper's DemoGen", *papers(data, "demogen", splits)])
+    return [*rows, ["the paper's Transformer", *papers(data, "tf", splits)]]
+
+
+def means(runs: Sequence[Results], splits: Sequence[str], name: str = "exact_match") -> list[float]:
+    return [fmean(found) for found in zip(*(scores(run, splits, name) for run in runs), strict=True)]

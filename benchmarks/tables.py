@@ -8,47 +8,35 @@ A table stands between `<!-- table: NAME -->` and `<!-- end -->`. One without re
 import argparse
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from itertools import chain
-from statistics import fmean
 
+import tables_of_paper  # noqa: F401 (it adds its tables)
 import tables_of_text  # noqa: F401 (it adds its tables)
 from experiments import (
-    ABLATIONS,
-    BASELINES,
     BENCHMARKS,
     COMBINATIONS,
-    COMPARED_SPLITS,
-    STRATEGIES,
-    WITHOUT_PRIOR,
 )
 from measure import ROOT, read
-from table_parts import SCORED_HEAD, TABLES, Results, Row, mean_of, of, one, scored, several, table
+from table_parts import (
+    A_TO_H,
+    SCORED_HEAD,
+    TABLES,
+    Results,
+    Row,
+    beside_the_paper,
+    mean_of,
+    means,
+    of,
+    one,
+    papers,
+    scored,
+    scores,
+    several,
+    table,
+    titles,
+)
 
-from demogen.analyses.support_quality import CRITERIA
-from demogen.evaluation.paper_figures import COVERAGE_ON_H, REMOVAL_ON_H, SCORES, VALIDITY
-from demogen.evaluation.results import wilson_interval
-from demogen.llm_eval.figure_10 import figure_10
-
-A_TO_H = [f"test_{letter}" for letter in "abcdefgh"]
-A_AND_H = ["test_a", "test_h"]
-# Each row's label, and the paper's system that it stands beside.
-CLAIMS = {
-    "demogen": ("The paper's supports", "demogen"),
-    "no-permuter": ("without the permuter", "dg-np"),
-    "no-ranking": ("without ranking", "demogen-unfiltered"),
-    "gold-filter": ("with the gold filter (a leak)", ""),
-    "target-first": ("with the target first (a leak)", ""),
-    "ft": ("Transformer fine-tuned on them", "ft"),
-    "warm-demogen": ("Warm start, generated supports", "demogen"),
-    "warm-covr": ("Warm start, CovR's", "covr"),
-    "warm-gandr": ("Warm start, GandR's", "gandr"),
-}
-LANGUAGE_MODELS = {
-    "ranked": "LoRA with the paper's supports",
-    "demogen": "LoRA with one square",
-    "none": "LoRA without supports",
-}
 DOUBTED = {
     "gscan": "gSCAN",
     "nl-gscan-images": "NL-gSCAN from pictures",
@@ -60,39 +48,6 @@ UNANSWERABLE = ("no_referent", "several_referents")
 RATED = ("real-language/default", "benchmarks", "grids", "steps", "own-tasks", "scan")
 FEW_AND_MANY = ("examples_1", "examples_5")  # of the trials of teaching
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-def titles(splits: Iterable[str]) -> list[str]:
-    return [split.removeprefix("test_").upper() if "_" in split else split for split in splits]
-
-
-def scores(run: Results, splits: Iterable[str], name: str = "exact_match") -> list[float]:
-    return [run["splits"][split].get(name, run["splits"][split]["exact_match"]) for split in splits]
-
-
-def papers(data: str, system: str, splits: Iterable[str]) -> list[str]:
-    found = SCORES[data][system].exact_match if system in SCORES[data] else {}
-    return [f"{found[split]:.2f}" if split in found else "" for split in splits]
-
-
-def each(values: Iterable[float]) -> str:
-    return ", ".join(f"{value:.2f}" for value in values)
-
-
-def beside_the_paper(runs: Sequence[Results], data: str) -> list[Row]:
-    if not runs:
-        raise FileNotFoundError(data)
-    splits = [split for split in runs[0]["splits"] if split.startswith("test_")]
-    rows: list[Row] = [["Exact match", *titles(splits)]]
-    rows += [["**ours, mean**", *means(runs, splits)]] * (len(runs) > 1)
-    rows += [[f"ours, seed {run['seed']}", *scores(run, splits)] for run in runs]
-    rows.append(["our bootstrap alone", *means(runs, splits, "bootstrap_exact_match")])
-    rows.append(["the paper's DemoGen", *papers(data, "demogen", splits)])
-    return [*rows, ["the paper's Transformer", *papers(data, "tf", splits)]]
-
-
-def means(runs: Sequence[Results], splits: Sequence[str], name: str = "exact_match") -> list[float]:
-    return [fmean(found) for found in zip(*(scores(run, splits, name) for run in runs), strict=True)]
 
 
 @table
@@ -203,6 +158,20 @@ def speed() -> list[Row]:
 
 
 @table
+def tenfold() -> list[Row]:
+    runs = {"gSCAN": one("gscan"), "ten times as much": one("tenfold")}
+    return [["`demogen run` on", "Peak memory, MB", "CPU seconds", "Worst split"]] + [
+        [
+            label,
+            f"{run['cost']['peak_megabytes']:,}",
+            round(run["cost"]["cpu_seconds"]),
+            min(scores(run, A_TO_H)),
+        ]
+        for label, run in runs.items()
+    ]
+
+
+@table
 def trainer() -> list[Row]:
     labels = {"trainer": "`Seq2SeqTrainer`, t5-small", "text": "`demogen run`"}
     runs = one("trainer")["runs"]
@@ -246,88 +215,6 @@ def nl_gscan_images() -> list[Row]:
     return [*ours, ["default preset, a fifth of the data", *scores(one("pictures"), A_TO_H)], theirs, plain]
 
 
-def compared(name: str) -> Row:
-    """Scores with the seeds' examples pooled."""
-    runs = several(f"compared/{name}/*")
-    if not runs:
-        return [f"`{name}`", *["not run"] * (len(COMPARED_SPLITS) + 1), *papers("gscan", name, ["test_h"])]
-    pooled = (
-        {count: sum(run["splits"][split][count] for run in runs) for count in ("correct", "examples")}
-        for split in COMPARED_SPLITS
-    )
-    on_h = each(run["splits"]["test_h"]["exact_match"] for run in runs)
-    label = f"`{name}`" + " (oracle)" * runs[0]["oracle"]
-    return [label, *map(with_interval, pooled), on_h, *papers("gscan", name, ["test_h"])]
-
-
-@table
-def strategies() -> list[Row]:
-    return [
-        ["", *titles(COMPARED_SPLITS), "H, each seed", "H, paper"],
-        *map(compared, STRATEGIES + ABLATIONS),
-    ]
-
-
-@table
-def ablations() -> list[Row]:
-    return [["Without", *titles(COMPARED_SPLITS), "H, bootstrap alone"]] + [
-        [
-            name.replace("-", " "),
-            *means(runs, COMPARED_SPLITS),
-            *means(runs, ["test_h"], "bootstrap_exact_match"),
-        ]
-        for name in WITHOUT_PRIOR
-        if (runs := several(f"ablations/{name}/*"))
-    ]
-
-
-@table
-def baselines() -> list[Row]:
-    return [["Exact match", *titles(A_TO_H), "H, paper"]] + [
-        [f"`{name}`", *means(runs, A_TO_H), *papers("gscan", name, ["test_h"])]
-        for name in BASELINES
-        if (runs := several(f"baselines/{name}/*"))
-    ]
-
-
-def with_interval(found: Results) -> str:
-    low, high = wilson_interval(found["correct"], found["examples"])
-    return f"{found['correct'] / found['examples']:.3f} ({low:.2f}\N{EN DASH}{high:.2f})"
-
-
-@table
-def paper_small() -> list[Row]:
-    runs = [one("paper-small"), *several("paper-small-seeds/*")]
-    return beside_the_paper(runs, "gscan")
-
-
-@table
-def claims() -> list[Row]:
-    def row(label: str, system: str, splits: Results | None, updates: object) -> Row:
-        ours = [with_interval(splits[split]) if splits else "not run" for split in A_AND_H]
-        llama = figure_10({"name": "gscan", "world": "gscan"}, system)
-        theirs = [f"{llama[split]:.2f}" for split in A_AND_H] if llama else papers("gscan", system, A_AND_H)
-        return [label, updates, *ours, *theirs]
-
-    rows: list[Row] = [["Exact match", "Updates", "A", "H", "A, paper", "H, paper"]]
-    for claim, (label, system) in CLAIMS.items():
-        found = several(f"claims/{claim}-*")
-        rows += [row(label, system, each["splits"], f"{each['settings']['steps']:,}") for each in found]
-        rows += [row(label, system, None, "")] * (not found)
-    for name, label in LANGUAGE_MODELS.items():
-        found = several(f"llm/{name}")
-        steps = f"{found[0]['settings']['training']['steps']:,}" if found else ""
-        rows.append(
-            row(
-                label,
-                "llm-none" if name == "none" else "llm-demogen",
-                found[0]["splits"] if found else None,
-                steps,
-            )
-        )
-    return rows
-
-
 @table
 def grids() -> list[Row]:
     rover = {
@@ -349,35 +236,6 @@ def rooms() -> list[Row]:
     return [
         SCORED_HEAD,
         *(scored(f"rooms, {label}", of("steps/rooms/*", f"test_{split}")) for split, label in goals.items()),
-    ]
-
-
-@table
-def coverage() -> list[Row]:
-    ours = [one("analyses/coverage")["splits"]["test_h"][name] for name in CRITERIA]
-    return [
-        ["Criterion, on H", *range(1, len(ours) + 1)],
-        ["ours", *(f"{value:.2f}" for value in ours)],
-        ["the paper's", *(f"{value:.2f}" for value in COVERAGE_ON_H["demogen"])],
-    ]
-
-
-@table
-def validity() -> list[Row]:
-    found = one("analyses/validity")["splits"]
-    return [["Share of supports, ours (the paper's)", *titles(A_TO_H)]] + [
-        [name, *(f"{found[split][name]:.2f} ({VALIDITY[name][split]:.2f})" for split in A_TO_H)]
-        for name in ("valid", "correct")
-    ]
-
-
-@table
-def removal() -> list[Row]:
-    found = one("analyses/removal")["splits"]["test_h"]
-    return [
-        ["Exact match on H", *(name.replace("_", " ") for name in REMOVAL_ON_H)],
-        ["ours", *(f"{found[name]:.2f}" for name in REMOVAL_ON_H)],
-        ["the paper's", *(f"{value:.2f}" for value in REMOVAL_ON_H.values())],
     ]
 
 
