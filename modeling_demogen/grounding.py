@@ -31,9 +31,9 @@ EPISODES_AT_ONCE = 256
 DESCRIBED, PICKED = "described", "picked"
 _OF_PHRASES = ("present", "contrast", "single 1/")
 _FATAL_RULES = (*_OF_PHRASES, DESCRIBED, PICKED)
-# What "small" may mean: the smallest, the smallest of two or more, any but the largest, or in a later clause
-# the smallest of those that are unlike the referent.
-WAYS = ("extreme", "contrasted", "loose", "unlike")
+# What "small" may mean: the smallest, any but the largest, or in a later clause the smallest of those that
+# are unlike the referent.
+WAYS = ("extreme", "loose", "unlike")
 MOST_CLAUSES = 6  # beyond which the search for their entities could take long
 MISREAD = "the model chose an entity that the instruction does not describe"
 NO_MATCH = "no single thing in the state matches the instruction"
@@ -304,7 +304,7 @@ def _compared(
     name, end = comparison
     if way == "loose":
         return sorted({*rows} - {*at_end(rows, entities, name, OTHER_END[end])})
-    return at_end(rows, entities, name, end) if way != "contrasted" or len(rows) > 1 else []
+    return at_end(rows, entities, name, end)
 
 
 def at_end(rows: Sequence[int], entities: Sequence[Entity], name: str, end: str) -> list[int]:

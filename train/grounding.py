@@ -12,7 +12,17 @@ import numpy as np
 from demogen.train.relations import EVIDENCE, RARER, Example, covering, learn_relations
 from modeling_demogen import BootstrapModel, DemoGenProcessor
 from modeling_demogen.episodes import FIRST_ID, Episode
-from modeling_demogen.grounding import ENDS, OTHER_END, Grounding, Pick, at_end, reader_picks
+from modeling_demogen.grounding import (
+    DESCRIBED,
+    ENDS,
+    OTHER_END,
+    PICKED,
+    WAYS,
+    Grounding,
+    Pick,
+    at_end,
+    reader_picks,
+)
 from modeling_demogen.looks import add_looks
 from modeling_demogen.records import POSITION, Entity, Value
 from modeling_demogen.scenes import Scene, read_scenes
@@ -68,6 +78,7 @@ def ground_scenes(
     for rule, trials in _try_rules(grounding, scenes, picks).items():
         if (words := _suspending_words([trial for _, trial in trials])) is not None:
             grounding.rules[rule] = words
+    _keep_needed_ways(grounding.rules)
     _calibrate(grounding, dev, dev_picks)
     ties = [_tie(found) for found in (picks, dev_picks) if any(found)]
     grounding.tie = min(ties, default=0.0)
@@ -241,6 +252,18 @@ def _suspending_words(trials: Sequence[Trial]) -> list[str] | None:
         breaks -= Counter(word for used, is_broken in excused if is_broken for word in used)
         left = [trial for trial in left if words[-1] not in trial[0]]
     return None
+
+
+def _keep_needed_ways(rules: dict[str, list[str]]) -> None:
+    """With two sizes all ways agree. A state with three must not be refused for a way that nothing needed."""
+    is_plain = rules.get(f"{DESCRIBED} {WAYS[0]}") == []
+    for way in WAYS:
+        described, picked = f"{DESCRIBED} {way}", f"{PICKED} {way}"
+        if described not in rules or (is_plain and way != WAYS[0]):
+            rules.pop(described, None)
+            rules.pop(picked, None)
+        elif picked in rules:
+            rules[picked] = sorted({*rules[picked], *rules[described]})
 
 
 def _calibrate(grounding: Grounding, dev: Sequence[Scene], picks: Sequence[Pick | None]) -> None:

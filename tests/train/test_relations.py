@@ -88,6 +88,21 @@ def test_two_goals_are_not_read_as_one_description(grounding):
     assert grounding.judge(Scene(["buy", "a", "fig", "then", "a", "nut"], state), picking(0)).refusal is None
 
 
+def test_a_third_price_is_no_reason_to_refuse_where_training_had_two():
+    def figs(*prices):
+        return [{"good": "fig", "price": price} for price in prices] + [{"good": "nut", "price": 1}]
+
+    rng = random.Random(0)
+    asks = [
+        (word, sorted(rng.sample(range(5), 2), reverse=word == "dear")) for word in ["cheap", "dear"] * 200
+    ]
+    scenes = [Scene(["buy", word, "fig"], figs(*prices)) for word, prices in asks]
+    scenes += [Scene(["buy", "nut"], figs())] * 100
+    grounding = ground_scenes(scenes, [], False, [picking(0)] * len(scenes))
+    assert grounding.comparisons == {"cheap": ("price", "least"), "dear": ("price", "greatest")}
+    assert grounding.judge(Scene(["buy", "cheap", "fig"], figs(1, 2, 3)), picking(0)).refusal is None
+
+
 def test_a_second_phrase_about_the_referent_is_no_relation():
     rng, scenes = random.Random(0), []
     for state in (market(rng) for _ in range(600)):
