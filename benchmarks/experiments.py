@@ -54,7 +54,6 @@ COMPARED = {
     **{name: ["--system", name] for name in ABLATIONS},
 }
 BASELINES = ["vilbert", "roformer", "universal", "perceiver"]
-BASELINE_BUDGET = ["--bootstrap.steps", 5000, "--bootstrap.review-steps", 1000, "--limit", 400]
 WITHOUT_PRIOR = {  # the default recipe, and its flags less one prior
     "nothing": [],
     "rewrites": ["--icl.no-rewrites"],
@@ -277,7 +276,8 @@ def ablations(arguments: list[str]) -> None:
 def paper_small(arguments: list[str]) -> None:
     """The paper's own system. The first seed's bundle becomes checkpoints/gscan-paper.
 
-    As in the paper, the other seeds train only a new in-context model. claims.py builds on the first too.
+    As in the paper, the other seeds train only a new in-context model, if the first seed's run is at hand.
+    Otherwise they train every stage. claims.py builds on the first too.
     """
     for seed in map(int, arguments or SEEDS):
         options = ["--preset", "paper-small", "--mixed-precision", "bf16"]
@@ -285,14 +285,14 @@ def paper_small(arguments: list[str]) -> None:
             _run("paper-small", *options)
             _commit_bundle(PAPER, BUNDLE.with_name("gscan-paper"))
         else:
-            shared = ["--data", PAPER / "data", "--support-seed", SEED, "--reuse", PAPER]
+            shared = ["--data", PAPER / "data", "--support-seed", SEED, "--reuse", PAPER] * PAPER.exists()
             _run(f"paper-small-seeds/seed-{seed}", *options, *shared, "--seed", seed)
 
 
 def baselines(arguments: list[str]) -> None:
-    """The paper's other architectures, at the size of `paper-small`'s bootstrap and on a shorter schedule."""
+    """The paper's other architectures, at the size and on the schedule of `paper-small`'s bootstrap."""
     for name, seed in _chosen(arguments, BASELINES, [SEED]):
-        options = ["--preset", "paper-small", "--mixed-precision", "bf16", "--system", name, *BASELINE_BUDGET]
+        options = ["--preset", "paper-small", "--mixed-precision", "bf16", "--system", name, "--limit", 400]
         _run(f"baselines/{name}/seed-{seed}", *options, "--data", _benchmark("gscan"), "--seed", seed)
 
 
