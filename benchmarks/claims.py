@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import torch
 from experiments import CLAIMS, WARM_CLAIMS
-from measure import ROOT, record
+from measure import PRECISION, ROOT, record
 
 from demogen.datasets_scripts.storage import (
     MANIFEST,
@@ -45,7 +45,7 @@ PAPERS_SUPPORTS = {"samples": 256, "deletion_rate": 0.2, "single_edits": False, 
 COLD = {"warm_steps": 0, "plain_share": 0, "learning_rate": 0.01, "weight_decay": 0.1, "short_share": 0.6}
 WARM = {"review_after": 0, "steps": 1500, "examples": 12_288, "learning_rate": 0.002, "plain_share": 0.5}
 WARM_SUPPORTS = {"count": 8}  # each retrieved one brings its state, which makes the context long
-RUNTIME = Runtime(mixed_precision="bf16")
+RUNTIME = Runtime(mixed_precision=PRECISION)
 
 
 def support_sets(strategy: str, resources: Resources, queries: int, scored: int) -> list[StoredDataset]:

@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
 
-from measure import ROOT, measure, measure_command, read, record
+from measure import PRECISION, ROOT, measure, measure_command, read, record
 
 RUNS = ROOT / "runs"
 MAIN = RUNS / "cpu"
@@ -280,7 +280,7 @@ def paper_small(arguments: list[str]) -> None:
     Otherwise they train every stage. claims.py builds on the first too.
     """
     for seed in map(int, arguments or SEEDS):
-        options = ["--preset", "paper-small", "--mixed-precision", "bf16"]
+        options = ["--preset", "paper-small", "--mixed-precision", PRECISION]
         if seed == SEED:
             _run("paper-small", *options)
             _commit_bundle(PAPER, BUNDLE.with_name("gscan-paper"))
@@ -292,7 +292,16 @@ def paper_small(arguments: list[str]) -> None:
 def baselines(arguments: list[str]) -> None:
     """The paper's other architectures, at the size and on the schedule of `paper-small`'s bootstrap."""
     for name, seed in _chosen(arguments, BASELINES, [SEED]):
-        options = ["--preset", "paper-small", "--mixed-precision", "bf16", "--system", name, "--limit", 400]
+        options = [
+            "--preset",
+            "paper-small",
+            "--mixed-precision",
+            PRECISION,
+            "--system",
+            name,
+            "--limit",
+            400,
+        ]
         _run(f"baselines/{name}/seed-{seed}", *options, "--data", _benchmark("gscan"), "--seed", seed)
 
 

@@ -10,11 +10,15 @@ import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
+_CPU = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+# A CPU that only emulates bfloat16 trains several times slower in it than in float32.
+HAS_BFLOAT16 = "avx512_bf16" in _CPU
+PRECISION: Literal["bf16", "no"] = "bf16" if HAS_BFLOAT16 else "no"
 
 
 def current_commit() -> str:
@@ -85,8 +89,7 @@ def sizes(folder: Path) -> dict[str, int]:
 
 def record(name: str, figures: dict[str, Any]) -> None:
     """Write results/NAME.json."""
-    cpus = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
-    models = (line.partition(":")[2].strip() for line in cpus if line.startswith("model name"))
+    models = (line.partition(":")[2].strip() for line in _CPU.splitlines() if line.startswith("model name"))
     arguments = [
         Path(argument).name if Path(argument).is_absolute() else argument for argument in sys.argv[1:]
     ]
@@ -94,6 +97,7 @@ def record(name: str, figures: dict[str, Any]) -> None:
         "command": " ".join(["python", f"benchmarks/{Path(sys.argv[0]).name}", *arguments]),
         "commit": " ".join(dict.fromkeys(_commits)),
         "hardware": f"{os.cpu_count()} cores of {next(models, platform.machine())}",
+        "has_bfloat16": HAS_BFLOAT16,
         "load_average": round(os.getloadavg()[1], 1),
     }
     path = ROOT / "results" / f"{name}.json"

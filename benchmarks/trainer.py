@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from measure import measure, measure_command, read, record
+from measure import HAS_BFLOAT16, measure, measure_command, read, record
 from real_language import data_of
 
 TASK, MODEL, SEED = "template-anon", "google-t5/t5-small", 11
@@ -41,7 +41,7 @@ def with_trainer(source: str, out: Path) -> None:
         generation_max_length=max(len(row["labels"]) for row in train) + 16,
         save_strategy="no",
         use_cpu=True,
-        bf16=True,  # three times as fast on a CPU that has it. Our run does without.
+        bf16=HAS_BFLOAT16,  # three times as fast on a CPU that has it. Our run does without.
         seed=SEED,
     )
     collator = transformers.DataCollatorForSeq2Seq(tokenizer, model)

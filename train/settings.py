@@ -135,7 +135,7 @@ class Runtime:
     gradient_accumulation: int = bounded(1, 1)
     """Split each process's share of a batch into this many passes, to save memory."""
     mixed_precision: Literal["no", "bf16", "fp16"] | None = None
-    """Precision of training. None leaves it to Accelerate's configuration."""
+    """Precision of training. None leaves it to Accelerate's configuration. Many CPUs are slower in bf16."""
     compile: bool = False
     """Compile each model that trains on packed examples. That takes minutes, and gains little on a CPU."""
     report_to: tuple[str, ...] = ()
