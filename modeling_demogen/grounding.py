@@ -195,7 +195,9 @@ class Grounding:
         """Try every rule, whether training obeyed it or not. With no pick, the first phrase refers."""
         phrases, referent = self.phrases(scene.words), pick.row if pick else None
         tested: dict[str, list[str]] = {}
-        for place, phrase in enumerate(phrases, 1):
+        # In "the thing beside a box", no word names the referent, and the box is the second.
+        unnamed = bool(phrases) and not self.phrases(self.clauses(scene.words)[0].words)
+        for place, phrase in enumerate(phrases, 1 + unnamed):
             text, rows = repr(" ".join(phrase.words)), self.matches(phrase.values, scene.entities)
             tested.setdefault("present", []).extend([f"nothing in the state matches {text}"] * (not rows))
             if phrase.comparison and rows:
@@ -204,7 +206,7 @@ class Grounding:
                 tested.setdefault("contrast", []).extend([alone] * (len(rows) == 1))
                 rows = at_end(rows, scene.entities, name, end)
             several = f"{len(rows)} things in the state match {text} equally well"
-            tested[f"single {place}/{len(phrases)}"] = [several] * (len(rows) > 1)
+            tested[f"single {place}/{len(phrases) + unnamed}"] = [several] * (len(rows) > 1)
             if place == 1 and pick and rows:
                 tested["chosen"] = [f"the model chose an entity that is not {text}"] * (pick.row not in rows)
             elif place == 1 and len(rows) == 1:

@@ -244,7 +244,9 @@ def _suspending_words(trials: Sequence[Trial]) -> list[str] | None:
     uses = Counter(word for used, _ in left for word in used)
     breaks = Counter(word for used, is_broken in left if is_broken for word in used)
     while len(left) >= max(FEWEST, min(FEWEST_LEFT, len(trials) / 2)):
-        if sum(is_broken for _, is_broken in left) <= SLIPS * len(left):
+        # A rare word may break the rule again and again, and yet be lost among all examples.
+        is_spread = all(count < max(EVIDENCE, RARER * SLIPS * uses[word]) for word, count in breaks.items())
+        if is_spread and sum(is_broken for _, is_broken in left) <= SLIPS * len(left):
             return sorted(words)
         words.append(max(sorted(breaks), key=lambda word: breaks[word] / (uses[word] + FEWEST)))
         excused = [trial for trial in left if words[-1] in trial[0]]

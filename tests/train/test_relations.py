@@ -134,3 +134,35 @@ def test_a_new_relation_is_put_together_from_words_that_two_known_ones_have(rela
 def test_a_hopeless_last_clause_is_not_searched_for_after_every_earlier_choice():
     entities, rows = [{"kind": "same"}] * 200, list(range(200))
     assert not is_satisfied(entities, 0, [rows] * 4 + [[]], [0] * 5, [[("same", "kind")]] * 5)
+
+
+def asked_without_a_name(rng):
+    """As `asked`, but "one" stands for any good."""
+    state, good = market(rng), rng.choice(GOODS)
+    others = [other for other in state if other["good"] == good]
+    rows = [
+        row
+        for row, one in enumerate(state)
+        if any(other is not one and RELATIONS["matching"](one, other) for other in others)
+    ]
+    return Scene(["buy", "one", "itself", "matching", "a", good], state), rows
+
+
+def test_an_unnamed_referents_landmark_need_not_be_single():
+    rng = random.Random(0)
+    tries = [asked(rng, rng.choice([[], ["itself"]])) for _ in range(4000)]
+    tries += [asked_without_a_name(rng) for _ in range(20)]
+    scenes, picks = zip(*((scene, picking(*rows)) for scene, rows in tries if len(rows) == 1), strict=True)
+    grounding = ground_scenes(scenes, [], False, picks)
+    assert grounding.binds("single 1/1", ["buy", "one", "itself", "matching", "a"])
+    for scene, rows in (asked_without_a_name(rng) for _ in range(300)):
+        assert (grounding.judge(scene, picking(rows[0] if rows else 0)).refusal is None) == (len(rows) == 1)
+
+
+def test_a_rare_word_that_always_breaks_a_rule_suspends_it():
+    fig, nut = {"good": "fig"}, {"good": "nut"}
+    scenes = [Scene(["buy", "a", one["good"]], [one]) for one in (fig, nut)] * 3000
+    scenes += [Scene(["buy", "any", "fig"], [fig, fig])] * 15
+    grounding = ground_scenes(scenes, [])
+    assert grounding.judge(Scene(["buy", "any", "fig"], [fig, fig])).refusal is None
+    assert grounding.judge(Scene(["buy", "a", "fig"], [fig, fig])).refusal
