@@ -87,7 +87,7 @@ def train_bootstrap(
     model = BootstrapModel(config)
     model, curve = train_with_trial(model, blocks.batch, dev, settings, stage)
     if settings.review_steps:
-        curve += review(model, examples, dev, settings, stage)
+        curve = review(model, examples, dev, settings, stage, curve)
     if config.architecture == "reader":
         if settings.nesting_steps or settings.reader_restarts:
             more_dev = sample_episodes(data, "dev", READER_DEV_EXAMPLES, stage.seed, processor.encode)

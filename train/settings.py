@@ -62,7 +62,8 @@ class BootstrapTraining(ActionTraining):
     voters: int = bounded(1, 1, 16)
     """Copying solver: networks that are trained apart, and vote on each token."""
     review_steps: int = bounded(0, 0)
-    """Further updates, in which half of each batch is training examples that the model is unsure of."""
+    """Further updates, in which half of each batch is training examples that the model is unsure of.
+    If dev is under 0.95, as many on the smallest states come before them."""
     review_dropout: float = bounded(0.0, 0, 0.9)
     """The least dropout in those updates. It undoes "this kind of entity is never the target"."""
     reader_restarts: int = bounded(0, 0)

@@ -165,6 +165,13 @@ def test_the_bootstrap_alone_is_the_recipes_own(finished, run, tmp_path):
     assert results(tmp_path)["parts"] == {"solver": "bootstrap", "proposers": [], "composers": []}
 
 
+def test_a_reused_generator_fits_a_run_with_other_action_tokens(finished, run, tmp_path):
+    status, _, messages = run(tmp_path, "--max-run", 1, "--reuse", finished, "--limit", 1)
+    assert status == 0, messages
+    assert "generator: reusing" in messages
+    assert DemoGenModel.from_pretrained(tmp_path / "model").processor.max_run == 1
+
+
 def test_ft_answers_with_a_second_model_that_trained_on_the_supports(run, tmp_path):
     status, _, messages = run(tmp_path, "--system", "ft", "--strategy", "heuristic", "--limit", 1)
     assert status == 0, messages

@@ -92,7 +92,7 @@ class ModelStages:
 
     @cached_property
     def generator(self) -> GeneratorModel:
-        return self._trained("generator", GeneratorModel, train_generator, self.examples)
+        return self._fitted(self._trained("generator", GeneratorModel, train_generator, self.examples))
 
     @cached_property
     def supports(self) -> StoredDataset:
@@ -158,7 +158,13 @@ class ModelStages:
         with meanwhile(train_apart) as seconds:
             _ = self.bootstrap
             self._folder.add_seconds(seconds())
-        self.generator = GeneratorModel.from_pretrained(self.out / "generator")
+        self.generator = self._fitted(GeneratorModel.from_pretrained(self.out / "generator"))
+
+    def _fitted(self, generator: GeneratorModel) -> GeneratorModel:
+        """It reads no actions, so it may come from a run that made other tokens of them."""
+        generator.config.update({"max_run": self.processor.max_run, "max_loop": self.processor.max_loop})
+        generator.config.stamp_format()
+        return generator
 
     def _acquainted(self, name: str, model: BootstrapModel) -> BootstrapModel:
         """Give a trained bootstrap its familiarity, and keep that in its folder with the grounding."""
