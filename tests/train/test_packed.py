@@ -12,14 +12,13 @@ from demogen.datasets_scripts.storage import finish_dataset, open_dataset, write
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.recipe.presets import paper_small
-from demogen.train import batches, loop
+from demogen.train import batches, loop, review
 from demogen.train.batches import Blocks, Shuffled, Update
 from demogen.train.bootstrap import train_bootstrap
 from demogen.train.generator import Balanced, train_generator
 from demogen.train.icl import packed_batches, train_icl
 from demogen.train.loop import Stage
 from demogen.train.packed import BUCKETS, PackedBatch, PackedEpisodes, to_device
-from demogen.train.review import answer_chances
 from demogen.train.settings import BootstrapTraining, Runtime
 from modeling_demogen.compose_in_context import context_length
 from modeling_demogen.decoding import probabilities
@@ -165,6 +164,7 @@ def test_a_step_compiles_as_one_graph(fit, monkeypatch, tmp_path, name):
     ("name", "changes", "stop"),
     [
         ("bootstrap", {"review_steps": 5}, 9),
+        ("bootstrap", {"review_steps": 5}, 14),
         ("generator", {}, 3),
         ("icl", {"short_share": 0.5, "plain_share": 0.5}, 5),
     ],
@@ -260,10 +260,25 @@ def test_a_long_row_pads_no_other(small_gscan, gscan_processor):
     assert usual.inputs()["labels"].shape[1] < 100 < long.inputs()["labels"].shape[1] == 301
 
 
+@pytest.mark.parametrize(("bar", "rounds"), [(1.1, 2), (0, 1)])
+def test_only_a_stalled_model_reviews_the_smallest_states_first(fit, monkeypatch, tmp_path, bar, rounds):
+    monkeypatch.setattr(review, "STALLED", bar)
+    sizes = []
+    after_batches(monkeypatch, lambda _, batch: sizes.append(batch.inputs()["entities"].any(-1).sum(1).max()))
+    _, curve = fit("bootstrap", tmp_path, review_steps=4)
+    assert len(sizes) == curve[-1]["step"] == 6 + 4 * rounds
+    assert max(sizes[-4:]) == max(sizes[:6])
+    assert (max(sizes[6:10]) < max(sizes[:6])) == (rounds == 2)
+
+
+def test_states_of_one_size_have_no_smallest(small_gscan, processor):
+    assert review.smallest_states(sample_episodes(small_gscan, "train", 1, 0, processor.encode) * 10) == []
+
+
 def test_a_review_rates_each_example_by_its_whole_answer(small_gscan, processor):
     model = random_model("bootstrap", processor, architecture="paper").double()
     examples = sample_episodes(small_gscan, "train", 12, 0, processor.encode)
-    assert np.log(answer_chances(model, examples)) == pytest.approx(
+    assert np.log(review.answer_chances(model, examples)) == pytest.approx(
         np.log(probabilities(model, examples)), abs=1e-3
     )
 
