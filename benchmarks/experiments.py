@@ -276,8 +276,7 @@ def ablations(arguments: list[str]) -> None:
 def paper_small(arguments: list[str]) -> None:
     """The paper's own system. The first seed's bundle becomes checkpoints/gscan-paper.
 
-    As in the paper, the other seeds train only a new in-context model, if the first seed's run is at hand.
-    Otherwise they train every stage. claims.py builds on the first too.
+    Each seed trains every stage, where the paper's seeds share their supports. claims.py builds on the first.
     """
     for seed in map(int, arguments or SEEDS):
         options = ["--preset", "paper-small", "--mixed-precision", PRECISION]
@@ -285,8 +284,7 @@ def paper_small(arguments: list[str]) -> None:
             _run("paper-small", *options)
             _commit_bundle(PAPER, BUNDLE.with_name("gscan-paper"))
         else:
-            shared = ["--data", PAPER / "data", "--support-seed", SEED, "--reuse", PAPER] * PAPER.exists()
-            _run(f"paper-small-seeds/seed-{seed}", *options, *shared, "--seed", seed)
+            _run(f"paper-small-seeds/seed-{seed}", *options, "--seed", seed)
 
 
 def baselines(arguments: list[str]) -> None:

@@ -312,6 +312,8 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
         max_total: Larger running totals of an action are shown as this, since training had too few.
         sees_far: Whether training practised for a referent beyond its grid.
         saw_nested_clauses: Whether the reader also trained on demonstrations of a clause inside a clause.
+        started_on_small_states: Whether training began with rounds on the states with the fewest entities.
+        reviewed_hard_examples: Whether it ended with a round on the examples that the model was unsure of.
         longest_answer: Its actions, in training. An unsure draft of half that length is put to the vote.
         unsure_draft: So is any draft with less probability than this.
         known_manners: The reader's centre for each manner that training had.
@@ -329,6 +331,8 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     max_total: int | None = None
     sees_far: bool = False
     saw_nested_clauses: bool = False
+    started_on_small_states: bool = False
+    reviewed_hard_examples: bool = False
     longest_answer: int | None = None
     unsure_draft: float = 0.0
     known_manners: list[list[float]] | None = None

@@ -13,7 +13,7 @@ from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled
 from demogen.train.distances import prepare_for_distance, short_sighted
-from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit
+from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, followed_by, output_limit
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
 from demogen.train.nesting import refine_reader
@@ -21,6 +21,7 @@ from demogen.train.packed import Inputs
 from demogen.train.review import review
 from demogen.train.script import launch
 from demogen.train.settings import BootstrapTraining
+from demogen.train.small_states import start_on_small_states
 from demogen.train.trial import train_with_trial
 from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor, InputError
 from modeling_demogen.episodes import Episode
@@ -85,9 +86,19 @@ def train_bootstrap(
     config.stamp_format()
     torch.manual_seed(stage.seed)
     model = BootstrapModel(config)
-    model, curve = train_with_trial(model, blocks.batch, dev, settings, stage)
+    curve, taken = start_on_small_states(model, blocks.batch, examples, dev, settings, stage)
+    model.config.started_on_small_states = taken > 0
+    model, rest = train_with_trial(
+        model,
+        lambda step, random: blocks.batch(taken + step, random),
+        dev,
+        replace(settings, steps=settings.steps - taken),
+        replace(stage, checkpoint=f"rest-{stage.checkpoint}") if taken else stage,
+    )
+    curve = followed_by(curve, rest)
     if settings.review_steps:
-        curve = review(model, examples, dev, settings, stage, curve)
+        curve = followed_by(curve, review(model, examples, dev, settings, stage))
+        model.config.reviewed_hard_examples = True
     if config.architecture == "reader":
         if settings.nesting_steps or settings.reader_restarts:
             more_dev = sample_episodes(data, "dev", READER_DEV_EXAMPLES, stage.seed, processor.encode)

@@ -157,6 +157,12 @@ def train(
     return curve
 
 
+def followed_by(curve: Curve, more: Curve) -> Curve:
+    """One curve for two rounds of training, each of which counts its updates from zero."""
+    done = curve[-1]["step"] if curve else 0
+    return curve + [point | {"step": done + point["step"]} for point in more]
+
+
 @contextmanager
 def _without_denormals() -> Iterator[None]:
     """Masked attention leaves numbers below 1e-38, on which a CPU is many times slower."""

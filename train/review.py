@@ -1,7 +1,6 @@
 """More updates for a trained model, half of them on the training examples that it is still unsure of.
 
-A plain Transformer learns rare cases last, and an ordinary batch has too few of them. With some seeds it
-never finds which of many entities an answer depends on, until it is shown states that have only a few.
+A plain Transformer learns rare cases last, and an ordinary batch has too few of them.
 """
 
 from collections.abc import Sequence
@@ -19,9 +18,6 @@ from modeling_demogen.episodes import Episode
 from modeling_demogen.seq2seq import Seq2SeqModel
 
 REVIEW_CHECKPOINT = f"review-{CHECKPOINT}"
-SMALL_CHECKPOINT = f"small-{CHECKPOINT}"
-STALLED = 0.95  # exact match on dev, below which the smallest states are reviewed first
-SMALL_SHARE = 0.3  # of the examples
 SURE = 0.7  # the probability of a whole answer
 RATE_SHARE = 0.5  # of the peak learning rate
 SCORED_AT_ONCE = 256
@@ -33,36 +29,32 @@ def review(
     dev: Sequence[Episode],
     settings: BootstrapTraining,
     stage: Stage,
-    curve: Curve,
 ) -> Curve:
-    """`curve`, which is that of the training so far, and then that of the review."""
-
-    def go_over(chosen: Sequence[Episode], rate: float, checkpoint: str, dropout: float = 0.0) -> Curve:
-        """Its checkpoint is its own, so a resumed run finds the same examples from the one before."""
-        rows = rows_to_review(model, chosen, settings.review_steps * settings.batch_size, stage)
-        again = replace(settings, steps=settings.review_steps, learning_rate=rate, packed=True)
-        blocks = Blocks(
-            lambda block: [chosen[row] for row in rows[block]],
-            len(rows),
-            again,
-            lambda block: Shuffled(block, again, stage.seed),
-        )
-        set_dropout(model, max(model.config.dropout, dropout))
-        more = train(model, blocks.batch, dev, again, replace(stage, initialize=None, checkpoint=checkpoint))
-        set_dropout(model, model.config.dropout)
-        return curve + [point | {"step": curve[-1]["step"] + point["step"]} for point in more]
-
-    if (score := curve[-1].get("dev_exact_match", 1.0)) < STALLED and (small := smallest_states(examples)):
-        say(f"{stage.name}: dev is at only {score:.3f}, so the smallest states come first")
-        curve = go_over(small, settings.learning_rate, SMALL_CHECKPOINT)
-    return go_over(examples, RATE_SHARE * settings.learning_rate, REVIEW_CHECKPOINT, settings.review_dropout)
+    again = replace(settings, steps=settings.review_steps, learning_rate=RATE_SHARE * settings.learning_rate)
+    own = replace(stage, initialize=None, checkpoint=REVIEW_CHECKPOINT)
+    set_dropout(model, max(model.config.dropout, settings.review_dropout))
+    curve = go_over(model, examples, dev, again, own)
+    set_dropout(model, model.config.dropout)
+    return curve
 
 
-def smallest_states(examples: Sequence[Episode]) -> list[Episode]:
-    """Empty if all states have one size."""
-    sizes = np.array([len(example.entities) for example in examples])
-    rows = np.argsort(sizes, kind="stable")[: int(SMALL_SHARE * len(sizes))]
-    return [examples[row] for row in np.sort(rows)] if sizes.min() < sizes.max() else []
+def go_over(
+    model: Seq2SeqModel,
+    examples: Sequence[Episode],
+    dev: Sequence[Episode],
+    settings: BootstrapTraining,
+    stage: Stage,
+) -> Curve:
+    """`stage` needs a checkpoint of its own: a resumed run finds the same examples from the one before."""
+    rows = rows_to_review(model, examples, settings.steps * settings.batch_size, stage)
+    packed = replace(settings, packed=True)
+    blocks = Blocks(
+        lambda block: [examples[row] for row in rows[block]],
+        len(rows),
+        packed,
+        lambda block: Shuffled(block, packed, stage.seed),
+    )
+    return train(model, blocks.batch, dev, packed, stage)
 
 
 def rows_to_review(model: Seq2SeqModel, examples: Sequence[Episode], count: int, stage: Stage) -> np.ndarray:

@@ -61,9 +61,10 @@ class BootstrapTraining(ActionTraining):
     """Reader: if that first round fails, go on with a new decoder this wide. At 0 the old one goes on."""
     voters: int = bounded(1, 1, 16)
     """Copying solver: networks that are trained apart, and vote on each token."""
+    small_share: float = bounded(0.0, 0, 0.5)
+    """Share of `steps`, at the start, that is mostly spent on hard examples among the smallest states."""
     review_steps: int = bounded(0, 0)
-    """Further updates, in which half of each batch is training examples that the model is unsure of.
-    If dev is under 0.95, as many on the smallest states come before them."""
+    """Further updates, in which half of each batch is training examples that the model is unsure of."""
     review_dropout: float = bounded(0.0, 0, 0.9)
     """The least dropout in those updates. It undoes "this kind of entity is never the target"."""
     reader_restarts: int = bounded(0, 0)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from demogen.datasets_scripts.runtime.processes import say
-from demogen.train.loop import CHECKPOINT, BatchMaker, Curve, Stage, train
+from demogen.train.loop import CHECKPOINT, BatchMaker, Curve, Stage, followed_by, train
 from demogen.train.settings import BootstrapTraining
 from modeling_demogen import BootstrapModel
 from modeling_demogen.episodes import Episode
@@ -46,7 +46,7 @@ def train_with_trial(
         settings,
         replace(stage, initialize=None),
     )
-    return model, trial + [point | {"step": steps + point["step"]} for point in rest]
+    return model, followed_by(trial, rest)
 
 
 def _widened(model: BootstrapModel, size: int, seed: int) -> BootstrapModel:

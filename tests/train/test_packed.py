@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from demogen.train.icl import packed_batches, train_icl
 from demogen.train.loop import Stage
 from demogen.train.packed import BUCKETS, PackedBatch, PackedEpisodes, to_device
 from demogen.train.settings import BootstrapTraining, Runtime
+from demogen.train.small_states import smallest_states, start_on_small_states
 from modeling_demogen.compose_in_context import context_length
 from modeling_demogen.decoding import probabilities
 from modeling_demogen.episodes import END, FIRST_ID, IGNORED_LABEL, PAD, collate
@@ -164,7 +166,8 @@ def test_a_step_compiles_as_one_graph(fit, monkeypatch, tmp_path, name):
     ("name", "changes", "stop"),
     [
         ("bootstrap", {"review_steps": 5}, 9),
-        ("bootstrap", {"review_steps": 5}, 14),
+        ("bootstrap", {"steps": 48, "small_share": 0.5}, 16),
+        ("bootstrap", {"steps": 24}, 11),
         ("generator", {}, 3),
         ("icl", {"short_share": 0.5, "plain_share": 0.5}, 5),
     ],
@@ -260,19 +263,30 @@ def test_a_long_row_pads_no_other(small_gscan, gscan_processor):
     assert usual.inputs()["labels"].shape[1] < 100 < long.inputs()["labels"].shape[1] == 301
 
 
-@pytest.mark.parametrize(("bar", "rounds"), [(1.1, 2), (0, 1)])
-def test_only_a_stalled_model_reviews_the_smallest_states_first(fit, monkeypatch, tmp_path, bar, rounds):
-    monkeypatch.setattr(review, "STALLED", bar)
+def test_small_states_come_between_an_opening_and_the_rest_and_add_no_updates(fit, monkeypatch, tmp_path):
     sizes = []
     after_batches(monkeypatch, lambda _, batch: sizes.append(batch.inputs()["entities"].any(-1).sum(1).max()))
-    _, curve = fit("bootstrap", tmp_path, review_steps=4)
-    assert len(sizes) == curve[-1]["step"] == 6 + 4 * rounds
-    assert max(sizes[-4:]) == max(sizes[:6])
-    assert (max(sizes[6:10]) < max(sizes[:6])) == (rounds == 2)
+    model, curve = fit("bootstrap", tmp_path, steps=24, review_steps=4)
+    assert len(sizes) == curve[-1]["step"] == 24 + 4
+    assert max(sizes[3:8]) < max(sizes[:3]) == max(sizes[8:24]) == max(sizes[24:])
+    assert model.config.started_on_small_states
+    assert model.config.reviewed_hard_examples
 
 
-def test_states_of_one_size_have_no_smallest(small_gscan, processor):
-    assert review.smallest_states(sample_episodes(small_gscan, "train", 1, 0, processor.encode) * 10) == []
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [([5] * 10, []), ([2, 9, 2, 2, 4], [2, 2, 2]), ([*range(30, 0, -1)], [3, 2, 1]), ([1] + [6] * 20, [])],
+)
+def test_the_smallest_states_are_a_tenth_with_its_ties_and_never_all(sizes, expected):
+    examples = [SimpleNamespace(entities=range(size)) for size in sizes]
+    assert [len(example.entities) for example in smallest_states(examples)] == expected
+
+
+def test_trained_weights_skip_the_small_states(small_gscan, processor, tmp_path):
+    examples = sample_episodes(small_gscan, "train", 50, 0, processor.encode)
+    stage = Stage("bootstrap", tmp_path, 0, Runtime(), initialize=lambda model: None)
+    assert smallest_states(examples)
+    assert start_on_small_states(None, None, examples, [], paper_small().bootstrap, stage) == ([], 0)
 
 
 def test_a_review_rates_each_example_by_its_whole_answer(small_gscan, processor):

@@ -131,6 +131,8 @@ def _priors_of_models(bundle: DemoGenModel) -> list[str]:
     used = {
         "runs": bundle.processor.max_run > 1,
         "loops": bundle.processor.max_loop > 1,
+        "small states": bootstrap.started_on_small_states,
+        "hard examples": bootstrap.reviewed_hard_examples,
         "patches": bootstrap.patch_values,
         "colour apart from outline": reads and bootstrap.patch_values and bootstrap.splits_patches,
         "shape apart from size": reads and bootstrap.splits_patches and bootstrap.scales_patches,

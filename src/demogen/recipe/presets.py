@@ -189,6 +189,7 @@ def paper_small() -> Settings:
         bootstrap=BootstrapTraining(
             model=BootstrapSettings(architecture="paper", factored_runs=True),
             steps=12_000,
+            small_share=1 / 3,
             review_steps=3000,
             review_dropout=0.1,
             batch_size=96,
