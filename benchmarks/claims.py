@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 import torch
-from experiments import CLAIMS, WARM_CLAIMS
+from experiments_of_paper import CLAIMS, WARM_CLAIMS
 from measure import PRECISION, ROOT, record
 
 from demogen.datasets_scripts.storage import (

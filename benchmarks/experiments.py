@@ -7,27 +7,29 @@ python benchmarks/experiments.py all  # every one in turn, and then the tables
 
 import argparse
 import gzip
-import json
 import random
-import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
-from itertools import product
 from pathlib import Path
 
-from measure import PRECISION, ROOT, measure, measure_command, read, record
+from experiments_of_paper import ablations, analyses, baselines, claims, compare, paper_small, veto
+from measure import ROOT, measure, measure_command, read, record
+from recorded_runs import (
+    FRESH_SEEDS,
+    PUBLISHED,
+    RUNS,
+    SEED,
+    benchmark_data,
+    commit_bundle,
+    imported,
+    names_and_seeds,
+    printed,
+    run_and_record,
+    script,
+)
 
-RUNS = ROOT / "runs"
 MAIN = RUNS / "cpu"
 BUNDLE = ROOT / "checkpoints" / "gscan"
-PUBLISHED = ROOT.parent / "shared" / "reference"
-SEED = 11  # the cpu preset's, for its data too
-SEEDS = (SEED, SEED + 1, SEED + 2)
-FRESH_SEEDS = (45, 46, 47)  # of grids, whose earlier seeds were looked at while the recipe was designed
-PAPER = RUNS / "paper-small"
-VETO = RUNS / "veto" / f"seed-{SEED}"
 COMBINATIONS = ["push-hesitantly", "pull-hesitantly", "walk-spinning", "push-zigzagging", "pull-zigzagging"]
 SCAN = {
     "add-jump": "addprim_jump",
@@ -46,26 +48,6 @@ OWN_TASKS = ["workshop", "lists", "drums"]
 SMALL_TASK = ["--bootstrap.steps", 700, "--generator.steps", 200, "--icl.steps", 400, "--icl.examples", 400]
 VOTED = {"gscan-h": ("cpu", "test_h")}
 BENCHMARKS = ["nl-gscan", "gsrr", "reascan", "nl-gscan-images"]
-STRATEGIES = ["demogen", "demogen-unfiltered", "heuristic", "random", "other-states", "covr", "gandr"]
-ABLATIONS = ["no-draft", "no-counting", "no-reader", "no-lexicon", "no-moving-frame"]
-COMPARED_SPLITS = ["test_a", "test_b", "test_d", "test_h"]
-COMPARED = {
-    **{name: ["--strategy", name] for name in STRATEGIES},
-    **{name: ["--system", name] for name in ABLATIONS},
-}
-BASELINES = ["vilbert", "roformer", "universal", "perceiver"]
-WITHOUT_PRIOR = {  # the default recipe, and its flags less one prior
-    "nothing": [],
-    "rewrites": ["--icl.no-rewrites"],
-    "counting": ["--system", "no-counting"],
-    "made-up-squares": ["--icl.made-up-share", 0, "--icl.no-head-start"],
-    "wrapping-phrases": ["--proposer", "demogen", "goals", "--composer", "squares", "goals"],
-    "short-sight": ["--bootstrap.far-share", 0],
-    "runs": ["--max-run", 1],
-    "reader": ["--system", "no-reader"],
-}
-CLAIMS = ["demogen", "no-permuter", "no-ranking", "ft", "gold-filter", "target-first"]
-WARM_CLAIMS = ["warm-demogen", "warm-covr", "warm-gandr"]
 OTHER_SCRIPTS = [
     *("real_language.py", "real_language.py --label t5-small -- --pretrained google-t5/t5-small"),
     f"prompts.py runs/real-language/default/template-anon/seed-{SEED}",
@@ -80,7 +62,6 @@ OTHER_SCRIPTS = [
     ),
     *("teaching.py split-g invented held-out known-meanings primitive", "tables.py"),
 ]
-SHORT = ["--icl.steps", 400, "--icl.examples", 2048, "--limit", 400, "--no-teach"]
 
 
 def headline(arguments: list[str]) -> None:
@@ -89,67 +70,67 @@ def headline(arguments: list[str]) -> None:
     measure_command("make", "-C", ROOT, "install")
     cost = measure_command("make", "-C", ROOT, "run")
     record("gscan", ({"cost": cost} if is_whole else {}) | read(MAIN / "results.json"))
-    _commit_bundle(MAIN, BUNDLE)
+    commit_bundle(MAIN, BUNDLE)
 
 
 def seeds(arguments: list[str]) -> None:
     """The whole recipe again, each time with new data. The arguments are the seeds."""
     for seed in arguments or FRESH_SEEDS:
-        _run(f"seeds/seed-{seed}", "--seed", seed, "--data-seed", seed, "--limit", 1000)
+        run_and_record(f"seeds/seed-{seed}", "--seed", seed, "--data-seed", seed, "--limit", 1000)
 
 
 def tenfold(arguments: list[str]) -> None:
     """`make run` on ten times as much gSCAN, for its memory."""
-    _run("tenfold", "--data-fraction", 10, "--limit", 500)
+    run_and_record("tenfold", "--data-fraction", 10, "--limit", 500)
 
 
 def reference(arguments: list[str]) -> None:
     """checkpoints/gscan on a file from the original generator, whose path is the argument."""
     with tempfile.TemporaryDirectory() as folder:
         measure("data", "import", arguments[0], "--out", folder)
-        record("gscan-reference", _printed("evaluate", BUNDLE, "--data", folder))
+        record("gscan-reference", printed("evaluate", BUNDLE, "--data", folder))
 
 
 def held_out(arguments: list[str]) -> None:
     """The recipe without one more pair of a verb and an adverb in train, and scored on that pair."""
     from held_out import hold_out
 
-    for name, seed in _chosen(arguments, COMBINATIONS):
-        data = hold_out(_benchmark("gscan"), *name.split("-"), RUNS / "data" / name)
-        _run(f"held-out/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
+    for name, seed in names_and_seeds(arguments, COMBINATIONS):
+        data = hold_out(benchmark_data("gscan"), *name.split("-"), RUNS / "data" / name)
+        run_and_record(f"held-out/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
 
 
 def grids(arguments: list[str]) -> None:
     """The rover of examples/, with new data for each seed, and gSCAN's length split."""
     from held_out import hold_out_long
 
-    for name, seed in _chosen(arguments, ["rover", "length"], FRESH_SEEDS):
+    for name, seed in names_and_seeds(arguments, ["rover", "length"], FRESH_SEEDS):
         if name == "length":
-            data = hold_out_long(_benchmark("gscan"), RUNS / "data" / name)
+            data = hold_out_long(benchmark_data("gscan"), RUNS / "data" / name)
         else:
             files = RUNS / "data" / f"{name}-files-{seed}"
             measure_command(sys.executable, ROOT / "examples" / name / "make_data.py", files, "--seed", seed)
-            data = _imported(f"{name}-{seed}", files)
-        _run(f"grids/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 500)
+            data = imported(f"{name}-{seed}", files)
+        run_and_record(f"grids/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 500)
 
 
 def steps(arguments: list[str]) -> None:
     """The rooms of examples/, with new data for each seed, and two splits of PCFG SET."""
-    for name, seed in _chosen(arguments, ["rooms", "systematicity", "productivity"]):
+    for name, seed in names_and_seeds(arguments, ["rooms", "systematicity", "productivity"]):
         if name == "rooms":
             files = RUNS / "data" / f"{name}-files-{seed}"
             measure_command(sys.executable, ROOT / "examples" / name / "make_data.py", files, "--seed", seed)
-            data = _imported(f"{name}-{seed}", files)
+            data = imported(f"{name}-{seed}", files)
         else:
-            data = _imported(f"pcfg-{name}", PUBLISHED / "pcfg" / name)
-        _run(f"steps/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 500)
+            data = imported(f"pcfg-{name}", PUBLISHED / "pcfg" / name)
+        run_and_record(f"steps/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 500)
 
 
 def scan(arguments: list[str]) -> None:
     """Six splits of SCAN, from the published files."""
-    for name, seed in _chosen(arguments, SCAN):
-        data = _imported(f"scan-{name}", *scan_files(name))
-        _run(f"scan/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
+    for name, seed in names_and_seeds(arguments, SCAN):
+        data = imported(f"scan-{name}", *scan_files(name))
+        run_and_record(f"scan/{name}/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
 
 
 def renamed(arguments: list[str]) -> None:
@@ -164,30 +145,30 @@ def renamed(arguments: list[str]) -> None:
     for name, text in texts.items():
         lines = (" ".join(names.get(token, token) for token in line.split()) for line in text.splitlines())
         (folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
-    data = _imported("scan-renamed", *(folder / name for name in texts))
-    for _, seed in _chosen(arguments, ["renamed"]):
-        _run(f"scan/renamed/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
+    data = imported("scan-renamed", *(folder / name for name in texts))
+    for _, seed in names_and_seeds(arguments, ["renamed"]):
+        run_and_record(f"scan/renamed/seed-{seed}", "--data", data, "--seed", seed, "--limit", 300)
 
 
 def cogs(arguments: list[str]) -> None:
     """COGS, from the published files, with `gen` broken down by case."""
-    data = _imported("cogs", PUBLISHED / "cogs", "--columns", "instruction,actions,case")
-    for _, seed in _chosen(arguments, ["cogs"]):
+    data = imported("cogs", PUBLISHED / "cogs", "--columns", "instruction,actions,case")
+    for _, seed in names_and_seeds(arguments, ["cogs"]):
         name = f"cogs/seed-{seed}"
-        _run(name, "--data", data, "--seed", seed, "--limit", 4000)
+        run_and_record(name, "--data", data, "--seed", seed, "--limit", 4000)
         kept = ["--limit", 4000, "--seed", seed, "--out", RUNS / name / "predictions", "--by", "case"]
-        record(f"cogs/by-case-{seed}", _printed("evaluate", RUNS / name, "--data", data, *kept))
+        record(f"cogs/by-case-{seed}", printed("evaluate", RUNS / name, "--data", data, *kept))
 
 
 def own_tasks(arguments: list[str]) -> None:
     """The three small tasks of own_tasks.py."""
-    for name, seed in _chosen(arguments, OWN_TASKS):
+    for name, seed in names_and_seeds(arguments, OWN_TASKS):
         files = RUNS / "data" / f"own-files-{seed}"
         measure_command(sys.executable, Path(__file__).with_name("own_tasks.py"), files, "--seed", seed)
-        _run(
+        run_and_record(
             f"own-tasks/{name}/seed-{seed}",
             "--data",
-            _imported(f"{name}-{seed}", files / name),
+            imported(f"{name}-{seed}", files / name),
             "--seed",
             seed,
             *SMALL_TASK,
@@ -213,10 +194,10 @@ def voters(arguments: list[str]) -> None:
 
 def benchmarks(arguments: list[str]) -> None:
     """The paper's other benchmarks: build, train and score. GSRR has the default preset."""
-    for name, seed in _chosen(arguments, BENCHMARKS, FRESH_SEEDS):
+    for name, seed in names_and_seeds(arguments, BENCHMARKS, FRESH_SEEDS):
         preset = "cpu" if name == "gsrr" else "cpu-long"
-        options = ["--preset", preset, "--data", _benchmark(name), "--seed", seed, "--limit", 500]
-        _run(f"benchmarks/{name}/seed-{seed}", *options)
+        options = ["--preset", preset, "--data", benchmark_data(name), "--seed", seed, "--limit", 500]
+        run_and_record(f"benchmarks/{name}/seed-{seed}", *options)
 
 
 def pictures(arguments: list[str]) -> None:
@@ -224,107 +205,8 @@ def pictures(arguments: list[str]) -> None:
     states, data = RUNS / "data" / "fifth", RUNS / "data" / "fifth-images"
     measure("data", "build", "nl-gscan", "--seed", FRESH_SEEDS[0], "--fraction", 0.2, "--out", states)
     measure("data", "render", states, "--out", data)
-    _run("pictures", "--data", data, "--seed", FRESH_SEEDS[0], "--limit", 400)
-    _script("doubts.py", RUNS / "pictures")
-
-
-def veto(arguments: list[str]) -> None:
-    """The veto recipe on gSCAN. The arguments are the seeds."""
-    for seed in map(int, arguments or range(SEED, SEED + 5)):
-        seeds = ["--seed", seed, "--data-seed", seed, "--limit", 2000 if seed == SEED else 1000]
-        _run(f"veto/seed-{seed}", "--system", "veto", *seeds)
-
-
-def compare(arguments: list[str]) -> None:
-    """Strategies and ablations on one short budget. The arguments are names and seeds."""
-    from held_out import only_splits
-
-    runs = RUNS / "compared"
-    data = only_splits(_benchmark("gscan"), COMPARED_SPLITS, RUNS / "data" / "compared")
-    chosen = [argument for argument in arguments if argument.isdigit()] or [SEED, SEED + 1, SEED + 2]
-    for name in [argument for argument in arguments if not argument.isdigit()] or COMPARED:
-        earlier = [run for run in runs.glob("*/") if run.name != name]
-        reused = ["--data", data, *(["--reuse", *earlier] if earlier else [])]
-        shared = ["--seeds", *chosen, "--support-seed", SEED]
-        measure("run", *reused, *shared, *SHORT, "--recipe", "veto", *COMPARED[name], "--out", runs / name)
-        for seed in chosen:
-            _record_run(f"compared/{name}/seed-{seed}")
-
-
-def ablations(arguments: list[str]) -> None:
-    """The default recipe less one prior. A stage that the prior does not touch is shared."""
-    from held_out import only_splits
-
-    data = only_splits(_benchmark("gscan"), COMPARED_SPLITS, RUNS / "data" / "compared")
-    for name, seed in _chosen(arguments, WITHOUT_PRIOR, FRESH_SEEDS[:1]):
-        whole = RUNS / "ablations" / "nothing" / f"seed-{seed}"
-        shared = ["--reuse", whole] if name != "nothing" and whole.exists() else []
-        options = [
-            "--data",
-            data,
-            *shared,
-            "--seed",
-            seed,
-            "--limit",
-            500,
-            "--no-teach",
-            *WITHOUT_PRIOR[name],
-        ]
-        _run(f"ablations/{name}/seed-{seed}", *options)
-
-
-def paper_small(arguments: list[str]) -> None:
-    """The paper's own system. The first seed's bundle becomes checkpoints/gscan-paper.
-
-    Each seed trains every stage, where the paper's seeds share their supports. claims.py builds on the first.
-    """
-    for seed in map(int, arguments or SEEDS):
-        options = ["--preset", "paper-small", "--mixed-precision", PRECISION]
-        if seed == SEED:
-            _run("paper-small", *options)
-            _commit_bundle(PAPER, BUNDLE.with_name("gscan-paper"))
-        else:
-            _run(f"paper-small-seeds/seed-{seed}", *options, "--seed", seed)
-
-
-def baselines(arguments: list[str]) -> None:
-    """The paper's other architectures, at the size and on the schedule of `paper-small`'s bootstrap."""
-    for name, seed in _chosen(arguments, BASELINES, [SEED]):
-        options = [
-            "--preset",
-            "paper-small",
-            "--mixed-precision",
-            PRECISION,
-            "--system",
-            name,
-            "--limit",
-            400,
-        ]
-        _run(f"baselines/{name}/seed-{seed}", *options, "--data", _benchmark("gscan"), "--seed", seed)
-
-
-def claims(arguments: list[str]) -> None:
-    """Each of the paper's claims, at a shorter budget than `paper-small`'s."""
-    for claim in CLAIMS:
-        _script("claims.py", claim, "--steps", 3000)
-    for claim in WARM_CLAIMS:
-        _script("claims.py", claim)
-
-
-def analyses(arguments: list[str]) -> None:
-    """The paper's analyses of the veto recipe's first run and its data."""
-    on_h = ["--splits", "test_h", "--limit", 500]
-    options = {
-        "coverage": [VETO, *on_h],
-        "validity": [VETO, "--limit", 500],
-        "removal": [VETO, *on_h],
-        "count": [VETO, *on_h],
-        "relevance": [VETO, *on_h],
-        "patterns": [VETO / "data", "--limit", 5000],
-    }
-    for name in arguments or options:
-        found = _printed("analyze", name, *options[name])
-        record(f"analyses/{name}", {key: found[key] for key in ("options", "splits", "note")})
+    run_and_record("pictures", "--data", data, "--seed", FRESH_SEEDS[0], "--limit", 400)
+    script("doubts.py", RUNS / "pictures")
 
 
 def kitchen(arguments: list[str]) -> None:
@@ -332,11 +214,11 @@ def kitchen(arguments: list[str]) -> None:
     files = RUNS / "data" / "kitchen-files"
     measure_command(sys.executable, ROOT / "examples" / "kitchen" / "make_data.py", files, "--seed", SEED)
     columns = ["--instruction-column", "request", "--state-column", "counter", "--actions-column", "steps"]
-    for _, seed in _chosen(arguments, ["kitchen"]):
-        _run(
+    for _, seed in names_and_seeds(arguments, ["kitchen"]):
+        run_and_record(
             f"kitchen/seed-{seed}",
             "--data",
-            _imported("kitchen", files, *columns),
+            imported("kitchen", files, *columns),
             "--seed",
             seed,
             *SMALL_TASK,
@@ -349,63 +231,11 @@ def everything(arguments: list[str]) -> None:
         if experiment not in (everything, reference):
             experiment([])
     for command in OTHER_SCRIPTS:
-        _script(*command.split())
-
-
-def _script(name: str, *arguments: object) -> None:
-    measure_command(sys.executable, Path(__file__).with_name(name), *arguments)
-
-
-def _chosen(
-    arguments: list[str], names: Iterable[str], usual: Iterable[int] = SEEDS
-) -> list[tuple[str, int]]:
-    """Each name with each seed. Arguments of either kind replace the usual ones."""
-    seeds = [int(argument) for argument in arguments if argument.isdigit()] or usual
-    return list(product([argument for argument in arguments if not argument.isdigit()] or names, seeds))
+        script(*command.split())
 
 
 def scan_files(name: str) -> list[Path]:
     return [PUBLISHED / "scan" / f"tasks_{split}_{SCAN[name]}.txt.gz" for split in ("train", "test")]
-
-
-def _imported(name: str, *arguments: object) -> Path:
-    folder = RUNS / "data" / name
-    if not (folder / "demogen.json").exists():
-        measure("data", "import", *arguments, "--out", folder)
-    return folder
-
-
-def _benchmark(name: str) -> Path:
-    folder, plain = RUNS / "data" / name, name.removesuffix("-images")
-    if not (folder / "demogen.json").exists():
-        if name == plain:
-            measure("data", "build", name, "--seed", SEED, "--out", folder)
-        else:
-            measure("data", "render", _benchmark(plain), "--out", folder)
-    return folder
-
-
-def _run(name: str, *options: object) -> None:
-    is_whole = not (RUNS / name).exists()  # a resumed run's cost would be too low
-    cost = measure("run", *options, "--out", RUNS / name)
-    _record_run(name, **({"cost": cost} if is_whole else {}))
-
-
-def _commit_bundle(run: Path, checkpoint: Path) -> None:
-    shutil.rmtree(checkpoint, ignore_errors=True)
-    code_and_stamp = shutil.ignore_patterns("*.py", "CODE_NOTICE.txt", "started_with.json")
-    shutil.copytree(run / "model", checkpoint, ignore=code_and_stamp)
-
-
-def _record_run(name: str, **more: object) -> None:
-    results = read(RUNS / name / "results.json")
-    del results["learning_curves"]  # half of the file; the headline run keeps its own
-    record(name, more | results)
-
-
-def _printed(*arguments: object) -> dict[str, object]:
-    command = [sys.executable, "-m", "demogen", *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
 _IN_ORDER = (

@@ -12,8 +12,8 @@ import gzip
 import sys
 from pathlib import Path
 
-from experiments import PUBLISHED, RUNS, SEEDS, _imported, _printed, _run
 from measure import ROOT, measure_command, read, record
+from recorded_runs import PUBLISHED, RUNS, SEEDS, imported, printed, run_and_record
 
 GEOQUERY = ["standard-anon", "standard", "template-anon", "tmcd-anon", "length-anon"]
 TASKS = [*GEOQUERY, "top", "assistant"]
@@ -22,12 +22,12 @@ NEW_WORD = "new_word"
 
 def data_of(task: str, seed: int) -> Path:
     if task in GEOQUERY:
-        return _imported(f"geoquery-{task}", PUBLISHED / "geoquery" / task)
+        return imported(f"geoquery-{task}", PUBLISHED / "geoquery" / task)
     if task == "top":
-        return _imported(task, with_new_words_marked(PUBLISHED / task, RUNS / "data" / "top-files"))
+        return imported(task, with_new_words_marked(PUBLISHED / task, RUNS / "data" / "top-files"))
     files = RUNS / "data" / f"{task}-files-{seed}"
     measure_command(sys.executable, ROOT / "examples" / task / "make_data.py", files, "--seed", seed)
-    return _imported(f"{task}-{seed}", files)
+    return imported(f"{task}-{seed}", files)
 
 
 def with_new_words_marked(source: Path, out: Path) -> Path:
@@ -46,13 +46,11 @@ def with_new_words_marked(source: Path, out: Path) -> Path:
 
 def run(task: str, seed: int, label: str, flags: list[str]) -> None:
     name, data = f"real-language/{label}/{task}/seed-{seed}", data_of(task, seed)
-    _run(name, "--data", data, "--seed", seed, *flags)
+    run_and_record(name, "--data", data, "--seed", seed, *flags)
     if task == "top":  # from the predictions that the run kept
         examples = read(RUNS / name / "results.json")["splits"]["test"]["examples"]
         same = ["--limit", examples, "--seed", seed, "--out", RUNS / name / "predictions"]
-        parted = _printed(
-            "evaluate", RUNS / name, "--data", data, *same, "--splits", "test", "--by", NEW_WORD
-        )
+        parted = printed("evaluate", RUNS / name, "--data", data, *same, "--splits", "test", "--by", NEW_WORD)
         record(f"real-language/{label}/{task}/by-new-word-{seed}", parted)
 
 

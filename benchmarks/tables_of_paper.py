@@ -1,6 +1,6 @@
 """The tables of the paper's own system, its baselines, strategies and analyses, and of our ablations."""
 
-from experiments import ABLATIONS, BASELINES, COMPARED_SPLITS, STRATEGIES, WITHOUT_PRIOR
+from experiments_of_paper import ABLATIONS, BASELINES, COMPARED_SPLITS, STRATEGIES, WITHOUT_PRIOR
 from table_parts import (
     A_TO_H,
     Results,
