@@ -51,4 +51,4 @@ def smallest_states(examples: Sequence[Episode]) -> list[Episode]:
     """The smallest tenth, and any that are as small. Empty if that would be all of them."""
     sizes = np.array([len(example.entities) for example in examples])
     is_small = sizes <= np.quantile(sizes, SMALL_QUANTILE)
-    return [] if is_small.all() else [examples[row] for row in np.flatnonzero(is_small)]
+    return [] if is_small.all() else [examples[row] for row in np.flatnonzero(is_small).tolist()]
