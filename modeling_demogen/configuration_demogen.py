@@ -313,7 +313,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
         sees_far: Whether training practised for a referent beyond its grid.
         saw_nested_clauses: Whether the reader also trained on demonstrations of a clause inside a clause.
         started_on_small_states: Whether training began with rounds on the states with the fewest entities.
-        reviewed_hard_examples: Whether it ended with a round on the examples that the model was unsure of.
+        had_weight_penalty: Whether training had an L2 penalty in its loss.
         longest_answer: Its actions, in training. An unsure draft of half that length is put to the vote.
         unsure_draft: So is any draft with less probability than this.
         known_manners: The reader's centre for each manner that training had.
@@ -332,7 +332,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     sees_far: bool = False
     saw_nested_clauses: bool = False
     started_on_small_states: bool = False
-    reviewed_hard_examples: bool = False
+    had_weight_penalty: bool = False
     longest_answer: int | None = None
     unsure_draft: float = 0.0
     known_manners: list[list[float]] | None = None
@@ -348,6 +348,7 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
         vote_weights: The composer's say in a vote, and that of each rewrite and of the draft.
         saw_made_up_squares: Whether the composer also trained on squares that are not from the data.
         started_as_bootstrap: Whether its first weights were the bootstrap's.
+        had_weight_penalty: Whether training had an L2 penalty in its loss.
     """
 
     model_type = "demogen-icl"
@@ -357,6 +358,7 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
     vote_weights: dict[str, float] | None = None
     saw_made_up_squares: bool = False
     started_as_bootstrap: bool = False
+    had_weight_penalty: bool = False
     tie_word_embeddings: bool = True
 
 

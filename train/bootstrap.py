@@ -13,12 +13,11 @@ from demogen.datasets_scripts.storage import StoredDataset
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled
 from demogen.train.distances import prepare_for_distance, short_sighted
-from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, followed_by, output_limit
+from demogen.train.loop import DEV_EXAMPLES, BatchMaker, Curve, Stage, followed_by, output_limit, train
 from demogen.train.meanings import find_known_manners, find_referring_words
 from demogen.train.motions import infer_geometry
 from demogen.train.nesting import refine_reader
 from demogen.train.packed import Inputs
-from demogen.train.review import review
 from demogen.train.script import launch
 from demogen.train.settings import BootstrapTraining
 from demogen.train.small_states import start_on_small_states
@@ -27,6 +26,7 @@ from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor, 
 from modeling_demogen.episodes import Episode
 
 MIRROR_SHARE = 0.1  # of episodes, whose first view is mirrored left for right
+REVIEW_RATE_SHARE = 0.5  # of the peak learning rate
 READER_DEV_EXAMPLES = 2048  # a flawed reader may be wrong on only one in a hundred
 
 
@@ -73,6 +73,7 @@ def train_bootstrap(
         **asdict(settings.model),
         **processor.model_sizes(),
         max_output_tokens=output_limit(examples, settings),
+        had_weight_penalty=settings.weight_penalty > 0,
     )
     if config.architecture in ("fast", "reader") and config.moving_frame:
         _add_geometry(config, examples, processor, stage.seed)
@@ -97,8 +98,8 @@ def train_bootstrap(
     )
     curve = followed_by(curve, rest)
     if settings.review_steps:
-        curve = followed_by(curve, review(model, examples, dev, settings, stage))
-        model.config.reviewed_hard_examples = True
+        curve = followed_by(curve, _simplify(model, blocks.batch, dev, settings, stage))
+        model.config.had_weight_penalty |= settings.review_penalty > 0
     if config.architecture == "reader":
         if settings.nesting_steps or settings.reader_restarts:
             more_dev = sample_episodes(data, "dev", READER_DEV_EXAMPLES, stage.seed, processor.encode)
@@ -107,6 +108,25 @@ def train_bootstrap(
         model.config.referring_words = find_referring_words(model, examples)
         say(f"bootstrap: training has {len(model.config.known_manners)} distinct manners")
     return model, curve
+
+
+def _simplify(
+    model: BootstrapModel,
+    make_batch: BatchMaker,
+    dev: Sequence[Episode],
+    settings: BootstrapTraining,
+    stage: Stage,
+) -> Curve:
+    """The penalty comes last, since it slows the learning of rare cases."""
+    penalised = replace(
+        settings,
+        steps=settings.review_steps,
+        learning_rate=REVIEW_RATE_SHARE * settings.learning_rate,
+        weight_decay=0,
+        weight_penalty=settings.review_penalty,
+    )
+    own = replace(stage, initialize=None, checkpoint=f"penalised-{stage.checkpoint}")
+    return train(model, lambda step, random: make_batch(settings.steps + step, random), dev, penalised, own)
 
 
 def _mirrored(inputs: Inputs, is_mirrored: torch.Tensor) -> Inputs:

@@ -25,7 +25,6 @@ from demogen.train.augment import (
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled, Update
 from demogen.train.loop import DEV_EXAMPLES, BatchMaker, Curve, Stage, output_limit, train
 from demogen.train.packed import PackedBatch, looked_up
-from demogen.train.review import set_dropout
 from demogen.train.script import launch
 from demogen.train.settings import InContextTraining
 from demogen.train.warm_icl import examples_alone, warm_up, with_review
@@ -79,6 +78,7 @@ def train_icl(
         **processor.model_sizes(),
         max_output_tokens=output_limit(blocks.first, settings),
         forgets_vetoed=has_drafts,
+        had_weight_penalty=settings.weight_penalty > 0,
     )
     say(describe_supports(blocks.first, config, has_drafts))
     dev = [fit_context(episode, config) for episode in dev]
@@ -100,7 +100,6 @@ def train_icl(
         warm_up(model, bootstrap, alone, dev[:DEV_EXAMPLES], settings, stage)
         make_batch = with_review(make_batch, model, alone, settings, stage)
     curve = train(model, make_batch, dev[:DEV_EXAMPLES], settings, stage)
-    set_dropout(model, config.dropout)
     if has_drafts:
         model.config.veto_limit = choose_veto_limit(model, dev)
     return model, curve

@@ -18,7 +18,7 @@ from accelerate.utils import parse_choice_from_env, parse_flag_from_env
 
 from demogen.datasets_scripts.runtime.processes import agreed, on_cpu, processes, progress
 from demogen.train.checkpoint import load_checkpoint, save_checkpoint, trainable, whole
-from demogen.train.optimizer import learning_rate, make_optimizer
+from demogen.train.optimizer import add_weight_penalty, learning_rate, make_optimizer
 from demogen.train.packed import Batch, PackedBatch
 from demogen.train.settings import ActionTraining, EpisodeTraining, Runtime, Training
 from modeling_demogen.episodes import Episode, collate, split_off_long
@@ -128,6 +128,8 @@ def train(
             batch = make_batch(step, random)
             losses.append(_accumulate_gradient(accelerator, scaler, stepped, batch, objective))
             scaler.unscale_(optimizer)
+            if settings.weight_penalty:
+                add_weight_penalty(model, settings.weight_penalty)
             if settings.max_grad_norm is not None:
                 accelerator.clip_grad_norm_(weights, settings.max_grad_norm)
             scaler.step(optimizer)

@@ -94,6 +94,20 @@ def _layer_matrices(model: nn.Module) -> set[Tensor]:
     }
 
 
+@torch.no_grad()
+def add_weight_penalty(model: nn.Module, strength: float) -> None:
+    """Add the gradient of `strength` / 2 times the squared weights, for all but embeddings.
+
+    Muon's steps keep their size however small the loss, so a model that fits its data goes on to learn its
+    accidents. Decoupled decay only bounds the largest singular values, where this shrinks the small ones.
+    """
+    for module in model.modules():
+        if not isinstance(module, nn.Embedding):
+            for weight in module.parameters(recurse=False):
+                if weight.grad is not None:
+                    weight.grad.add_(weight, alpha=strength)
+
+
 def make_optimizer(model: nn.Module, settings: Training, in_bfloat16: bool = False) -> Muon:
     in_blocks = _layer_matrices(model) if settings.optimizer == "muon" else set()
     weights = [weight for weight in model.parameters() if weight.requires_grad]

@@ -11,31 +11,14 @@ import torch
 
 from demogen.datasets_scripts.runtime.processes import say
 from demogen.train.batches import Blocks, Shuffled
-from demogen.train.loop import CHECKPOINT, Curve, Stage, train
+from demogen.train.loop import Curve, Stage, train
 from demogen.train.packed import PackedBatch, PackedEpisodes
 from demogen.train.settings import BootstrapTraining
 from modeling_demogen.episodes import Episode
 from modeling_demogen.seq2seq import Seq2SeqModel
 
-REVIEW_CHECKPOINT = f"review-{CHECKPOINT}"
 SURE = 0.7  # the probability of a whole answer
-RATE_SHARE = 0.5  # of the peak learning rate
 SCORED_AT_ONCE = 256
-
-
-def review(
-    model: Seq2SeqModel,
-    examples: Sequence[Episode],
-    dev: Sequence[Episode],
-    settings: BootstrapTraining,
-    stage: Stage,
-) -> Curve:
-    again = replace(settings, steps=settings.review_steps, learning_rate=RATE_SHARE * settings.learning_rate)
-    own = replace(stage, initialize=None, checkpoint=REVIEW_CHECKPOINT)
-    set_dropout(model, max(model.config.dropout, settings.review_dropout))
-    curve = go_over(model, examples, dev, again, own)
-    set_dropout(model, model.config.dropout)
-    return curve
 
 
 def go_over(
@@ -64,12 +47,6 @@ def rows_to_review(model: Seq2SeqModel, examples: Sequence[Episode], count: int,
     half = -(-count // 2)
     usual = np.resize(np.random.default_rng(stage.seed).permutation(len(examples)), half)
     return np.concatenate([usual, np.resize(unsure if len(unsure) else usual, half)])
-
-
-def set_dropout(model: Seq2SeqModel, rate: float) -> None:
-    for module in model.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = rate
 
 
 @torch.no_grad()

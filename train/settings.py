@@ -30,6 +30,8 @@ class Training:
     """Hold the rate, then take it to zero over the last 60%; or let it fall to a tenth, as the paper does."""
     weight_decay: float = bounded(0.0, 0)
     """Decoupled decay, on all but biases and norms."""
+    weight_penalty: float = bounded(0.0, 0)
+    """An L2 penalty in the loss, on all but embeddings. Unlike decay, it removes what no example needs."""
     max_grad_norm: float | None = bounded(1.0, 0)
     """Clip the gradient to this norm."""
     group_by_length: bool = True
@@ -64,9 +66,9 @@ class BootstrapTraining(ActionTraining):
     small_share: float = bounded(0.0, 0, 0.5)
     """Share of `steps`, at the start, that is mostly spent on hard examples among the smallest states."""
     review_steps: int = bounded(0, 0)
-    """Further updates, in which half of each batch is training examples that the model is unsure of."""
-    review_dropout: float = bounded(0.0, 0, 0.9)
-    """The least dropout in those updates. It undoes "this kind of entity is never the target"."""
+    """Further updates, at half the rate, with a weight penalty in place of the decay."""
+    review_penalty: float = bounded(0.0, 0)
+    """That penalty. It undoes "this kind of entity is never the target"."""
     reader_restarts: int = bounded(0, 0)
     """Reader: for pictures or relations, train up to this many more, until one solves dev."""
     nesting_steps: int = bounded(0, 0)
@@ -97,8 +99,6 @@ class InContextTraining(ActionTraining):
     """Packed: start from the bootstrap's weights, and first take this many updates with no supports."""
     review_after: int = bounded(0, 0)
     """With a warm start: after this many updates with supports comes one without, on hard examples."""
-    review_dropout: float = bounded(0.0, 0, 0.9)
-    """The least dropout in those updates."""
     plain_share: float = bounded(0.0, 0, 1)
     """Packed: share of the episodes that keep their actions' names, so that a warm start is not lost."""
     short_share: float = bounded(0.0, 0, 1)

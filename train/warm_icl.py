@@ -12,7 +12,7 @@ import numpy as np
 from demogen.train.batches import EXAMPLES_IN_MEMORY, Blocks, Shuffled
 from demogen.train.loop import CHECKPOINT, BatchMaker, Stage, train
 from demogen.train.packed import Batch
-from demogen.train.review import rows_to_review, set_dropout
+from demogen.train.review import rows_to_review
 from demogen.train.settings import InContextTraining
 from modeling_demogen import BootstrapModel, InContextModel
 from modeling_demogen.compose_in_context import context_length
@@ -70,7 +70,6 @@ def with_review(
     def mixed(step: int, random: np.random.Generator) -> Batch:
         reviews, place = divmod(step, every)
         is_review = place == every - 1
-        set_dropout(model, max(model.config.dropout, settings.review_dropout * is_review))
         return make_review(reviews, random) if is_review else make_batch(step - reviews, random)
 
     return mixed

@@ -270,7 +270,7 @@ def test_small_states_come_between_an_opening_and_the_rest_and_add_no_updates(fi
     assert len(sizes) == curve[-1]["step"] == 24 + 4
     assert max(sizes[3:8]) < max(sizes[:3]) == max(sizes[8:24]) == max(sizes[24:])
     assert model.config.started_on_small_states
-    assert model.config.reviewed_hard_examples
+    assert model.config.had_weight_penalty
 
 
 @pytest.mark.parametrize(
@@ -310,6 +310,5 @@ def test_a_warm_start_takes_the_bootstraps_weights_and_shows_supports_later_and_
     after_batches(monkeypatch, lambda step, batch: shown.append(batch.shape.supports > 0))
     model, _ = fit("icl", tmp_path / "icl", bootstrap=bootstrap, warm_steps=2, learning_rate=0)
     assert shown == [False] * 2 + [True, True, False] * 2
-    assert {layer.p for layer in model.modules() if isinstance(layer, torch.nn.Dropout)} == {0}
     assert model.config.started_as_bootstrap
     assert torch.equal(model.encoder.word_embedding.weight, bootstrap.encoder.word_embedding.weight)

@@ -33,8 +33,7 @@ _ICL_READS = {
     "composer": {"model.counting", "made_up_share", "head_start", "rewrites"},
     "paper": {"permute_actions", "model.factored_runs", "model.positions", *_OF_CONTEXTS},
 }
-_OF_REVIEWS = ("icl.review_after", "icl.review_dropout")
-_OF_PACKED = ("icl.short_share", "icl.plain_share", "icl.warm_steps", *_OF_REVIEWS)
+_OF_PACKED = ("icl.short_share", "icl.plain_share", "icl.warm_steps", "icl.review_after")
 _CORRUPTION_READS = {"span": {"max_span"}, "random": {"deletion_rate"}}
 _RANKING_READS = {"nearest": {"surprise_margin"}}
 
@@ -108,7 +107,7 @@ def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
     if not settings.icl.packed:
         yield "examples that are not packed", _OF_PACKED
     if not settings.icl.warm_steps:
-        yield "an in-context model with no warm start", _OF_REVIEWS
+        yield "an in-context model with no warm start", ["icl.review_after"]
 
 
 def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
@@ -120,6 +119,8 @@ def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
     of_fast = {"bootstrap.model." + name for name in _BOOTSTRAP_READS["fast"]}
     for name in unread:
         yield f"the bootstrap architecture {model.architecture}{hint * (name in of_fast)}", [name]
+    if not settings.bootstrap.review_steps:
+        yield "a bootstrap with no review steps", ["bootstrap.review_penalty"]
     if model.architecture != "reader":
         yield "a bootstrap that has no reader", ["bootstrap.nesting_steps", "bootstrap.reader_restarts"]
     if model.architecture != "reader" or settings.bootstrap.packed:

@@ -67,7 +67,6 @@ def commands(data, bundle, out):
     run += ["--system", "no-reader"]  # the reader draws noise for each pass, so its losses follow the split
     packed = [*BRIEF[2:], "--preset", "paper-small", "--data", data, "--out", out / "packed"]
     packed += ["--bootstrap.review-steps", 2, "--bootstrap.optimizer", "adamw"]
-    packed += ["--bootstrap.review-dropout", 0]  # whose noise also follows the split
     scored = ["evaluate", bundle, "--data", data, "--splits", "test_d"]
     return [
         ["train", "bootstrap", *run],
