@@ -14,7 +14,7 @@ from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.recipe.presets import paper
 from demogen.train.batches import BatchOrder
 from demogen.train.loop import CHECKPOINT, Stage, train
-from demogen.train.optimizer import learning_rate, orthogonalize
+from demogen.train.optimizer import add_weight_penalty, learning_rate, orthogonalize
 from demogen.train.settings import Runtime, Training
 from modeling_demogen import DemoGenError, InputError, episodes
 from tests.helpers import random_model
@@ -71,6 +71,30 @@ def test_accumulation_changes_neither_the_rate_nor_the_loss(tmp_path, fit):
     assert [point["learning_rate"] for point in split] == [point["learning_rate"] for point in whole]
     assert [point["loss"] for point in split] == pytest.approx([point["loss"] for point in whole], rel=1e-3)
     assert whole[-1]["dev_loss"] < whole[0]["dev_loss"]
+
+
+def test_the_penalty_is_that_of_an_l2_term_in_the_loss_and_spares_embeddings():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.LayerNorm(4), torch.nn.Linear(4, 3))
+    model.unused = torch.nn.Parameter(torch.ones(2))
+    loss = model(torch.arange(5)).square().mean()
+    squares = sum(weight.square().sum() for layer in list(model)[1:] for weight in layer.parameters())
+    used = [weight for layer in model for weight in layer.parameters()]
+    expected = torch.autograd.grad(loss + 0.3 / 2 * squares, used, retain_graph=True)
+    loss.backward()
+    add_weight_penalty(model, 0.3)
+    torch.testing.assert_close([weight.grad for weight in used], list(expected))
+    assert model.unused.grad is None
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_a_penalty_ends_in_smaller_weights(tmp_path, fit, optimizer):
+    def size(penalty):
+        settings = replace(SETTINGS, optimizer=optimizer, weight_penalty=penalty)
+        model, _ = fit(tmp_path / str(penalty), settings)
+        return sum(one.weight.square().sum() for one in model.modules() if isinstance(one, torch.nn.Linear))
+
+    assert size(10) < 0.96 * size(0)
 
 
 def test_a_long_row_pads_no_other_and_the_update_is_that_of_the_whole_batch(

@@ -270,7 +270,16 @@ def test_small_states_come_between_an_opening_and_the_rest_and_add_no_updates(fi
     assert len(sizes) == curve[-1]["step"] == 24 + 4
     assert max(sizes[3:8]) < max(sizes[:3]) == max(sizes[8:24]) == max(sizes[24:])
     assert model.config.started_on_small_states
-    assert model.config.had_weight_penalty
+
+
+@pytest.mark.parametrize("review_steps", [0, 4])
+def test_only_the_bootstraps_last_round_has_the_penalty(fit, monkeypatch, tmp_path, review_steps):
+    steps, penalised_steps = [], []
+    after_batches(monkeypatch, lambda step, _: steps.append(step))
+    monkeypatch.setattr(loop, "add_weight_penalty", lambda *_: penalised_steps.append(steps[-1]))
+    model, _ = fit("bootstrap", tmp_path, review_steps=review_steps)
+    assert penalised_steps == list(range(6, 6 + review_steps))
+    assert model.config.had_weight_penalty is bool(review_steps)
 
 
 @pytest.mark.parametrize(
