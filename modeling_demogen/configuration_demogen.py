@@ -314,6 +314,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
         saw_nested_clauses: Whether the reader also trained on demonstrations of a clause inside a clause.
         started_on_small_states: Whether training began with rounds on the states with the fewest entities.
         had_weight_penalty: Whether training had an L2 penalty in its loss.
+        has_averaged_weights: Whether its weights are a mean over many updates.
         longest_answer: Its actions, in training. An unsure draft of half that length is put to the vote.
         unsure_draft: So is any draft with less probability than this.
         known_manners: The reader's centre for each manner that training had.
@@ -333,6 +334,7 @@ class BootstrapConfig(Seq2SeqConfig, BootstrapSettings):
     saw_nested_clauses: bool = False
     started_on_small_states: bool = False
     had_weight_penalty: bool = False
+    has_averaged_weights: bool = False
     longest_answer: int | None = None
     unsure_draft: float = 0.0
     known_manners: list[list[float]] | None = None
@@ -349,6 +351,7 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
         saw_made_up_squares: Whether the composer also trained on squares that are not from the data.
         started_as_bootstrap: Whether its first weights were the bootstrap's.
         had_weight_penalty: Whether training had an L2 penalty in its loss.
+        has_averaged_weights: Whether its weights are a mean over many updates.
     """
 
     model_type = "demogen-icl"
@@ -359,6 +362,7 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
     saw_made_up_squares: bool = False
     started_as_bootstrap: bool = False
     had_weight_penalty: bool = False
+    has_averaged_weights: bool = False
     tie_word_embeddings: bool = True
 
 

@@ -26,7 +26,7 @@ from modeling_demogen import BootstrapConfig, BootstrapModel, DemoGenProcessor, 
 from modeling_demogen.episodes import Episode
 
 MIRROR_SHARE = 0.1  # of episodes, whose first view is mirrored left for right
-REVIEW_RATE_SHARE = 0.5  # of the peak learning rate
+REVIEW_AVERAGED_SHARE = 0.6
 READER_DEV_EXAMPLES = 2048  # a flawed reader may be wrong on only one in a hundred
 
 
@@ -74,6 +74,7 @@ def train_bootstrap(
         **processor.model_sizes(),
         max_output_tokens=output_limit(examples, settings),
         had_weight_penalty=settings.weight_penalty > 0,
+        has_averaged_weights=settings.averaged_share > 0 or settings.review_steps > 0,
     )
     if config.architecture in ("fast", "reader") and config.moving_frame:
         _add_geometry(config, examples, processor, stage.seed)
@@ -117,11 +118,15 @@ def _simplify(
     settings: BootstrapTraining,
     stage: Stage,
 ) -> Curve:
-    """The penalty comes last, since it slows the learning of rare cases."""
+    """What training leaves open, such as an unseen description, swings from update to update. A mean is calm.
+
+    The penalty comes last, since it slows the learning of rare cases.
+    """
     penalised = replace(
         settings,
         steps=settings.review_steps,
-        learning_rate=REVIEW_RATE_SHARE * settings.learning_rate,
+        decay="none",
+        averaged_share=REVIEW_AVERAGED_SHARE,
         weight_decay=0,
         weight_penalty=settings.review_penalty,
     )

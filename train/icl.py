@@ -79,6 +79,7 @@ def train_icl(
         max_output_tokens=output_limit(blocks.first, settings),
         forgets_vetoed=has_drafts,
         had_weight_penalty=settings.weight_penalty > 0,
+        has_averaged_weights=settings.averaged_share > 0,
     )
     say(describe_supports(blocks.first, config, has_drafts))
     dev = [fit_context(episode, config) for episode in dev]

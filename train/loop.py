@@ -18,7 +18,7 @@ from accelerate.utils import parse_choice_from_env, parse_flag_from_env
 
 from demogen.datasets_scripts.runtime.processes import agreed, on_cpu, processes, progress
 from demogen.train.checkpoint import load_checkpoint, save_checkpoint, trainable, whole
-from demogen.train.optimizer import add_weight_penalty, learning_rate, make_optimizer
+from demogen.train.optimizer import add_weight_penalty, average_weights, learning_rate, make_optimizer
 from demogen.train.packed import Batch, PackedBatch
 from demogen.train.settings import ActionTraining, EpisodeTraining, Runtime, Training
 from modeling_demogen.episodes import Episode, collate, split_off_long
@@ -138,6 +138,7 @@ def train(
             bar.update()
 
             finished = step + 1
+            average_weights(optimizer, settings, finished)
             is_checkpoint = finished % settings.checkpoint_every == 0 or finished == settings.steps
             if is_checkpoint or finished % LOG_EVERY == 0:
                 loss = accelerator.reduce(torch.stack(losses).mean(), "sum")

@@ -108,6 +108,23 @@ def add_weight_penalty(model: nn.Module, strength: float) -> None:
                     weight.grad.add_(weight, alpha=strength)
 
 
+@torch.no_grad()
+def average_weights(optimizer: torch.optim.Optimizer, settings: Training, finished: int) -> None:
+    """Call after each update. After the last, the weights are their mean over `settings.averaged_share`.
+
+    The mean so far is a part of the optimiser's state, and so of a checkpoint.
+    """
+    count = finished - settings.steps + round(settings.averaged_share * settings.steps)
+    if count < 1:
+        return
+    for weight, state in optimizer.state.items():
+        if "mean" not in state:
+            state["mean"] = weight.detach().clone()
+        state["mean"].lerp_(weight, 1 / count)
+        if finished == settings.steps:
+            weight.copy_(state["mean"])
+
+
 def make_optimizer(model: nn.Module, settings: Training, in_bfloat16: bool = False) -> Muon:
     in_blocks = _layer_matrices(model) if settings.optimizer == "muon" else set()
     weights = [weight for weight in model.parameters() if weight.requires_grad]

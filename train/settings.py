@@ -28,6 +28,8 @@ class Training:
     """Updates over which the rate rises from zero."""
     decay: Literal["linear", "log-linear", "none"] = "linear"
     """Hold the rate, then take it to zero over the last 60%; or let it fall to a tenth, as the paper does."""
+    averaged_share: float = bounded(0.0, 0, 1)
+    """End with the mean of the weights over this last share of the updates. It suits a steady rate."""
     weight_decay: float = bounded(0.0, 0)
     """Decoupled decay, on all but biases and norms."""
     weight_penalty: float = bounded(0.0, 0)
@@ -66,7 +68,7 @@ class BootstrapTraining(ActionTraining):
     small_share: float = bounded(0.0, 0, 0.5)
     """Share of `steps`, at the start, that is mostly spent on hard examples among the smallest states."""
     review_steps: int = bounded(0, 0)
-    """Further updates, at half the rate, with a weight penalty in place of the decay."""
+    """Further updates at the peak rate, with a weight penalty in place of decay, and averaged weights."""
     review_penalty: float = bounded(0.0, 0)
     """That penalty. It undoes "this kind of entity is never the target"."""
     reader_restarts: int = bounded(0, 0)

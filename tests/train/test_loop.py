@@ -1,4 +1,5 @@
 import errno
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -95,6 +96,20 @@ def test_a_penalty_ends_in_smaller_weights(tmp_path, fit, optimizer):
         return sum(one.weight.square().sum() for one in model.modules() if isinstance(one, torch.nn.Linear))
 
     assert size(10) < 0.96 * size(0)
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_averaged_weights_are_the_mean_over_the_last_updates_also_when_resumed(tmp_path, fit, optimizer):
+    settings, seen = replace(SETTINGS, optimizer=optimizer, decay="none"), []
+    last, _ = fit(tmp_path / "plain", settings, lambda _, model: seen.append(deepcopy(model.state_dict())))
+    window = [*seen[-5:], last.state_dict()]
+    settings = replace(settings, averaged_share=0.5)
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path / "averaged", settings, interrupt_at(10))
+    for _ in ("resumed", "already finished"):
+        model, _ = fit(tmp_path / "averaged", settings)
+        for name, weight in model.named_parameters():
+            torch.testing.assert_close(weight.detach(), torch.stack([one[name] for one in window]).mean(0))
 
 
 def test_a_long_row_pads_no_other_and_the_update_is_that_of_the_whole_batch(

@@ -279,7 +279,7 @@ def test_only_the_bootstraps_last_round_has_the_penalty(fit, monkeypatch, tmp_pa
     monkeypatch.setattr(loop, "add_weight_penalty", lambda *_: penalised_steps.append(steps[-1]))
     model, _ = fit("bootstrap", tmp_path, review_steps=review_steps)
     assert penalised_steps == list(range(6, 6 + review_steps))
-    assert model.config.had_weight_penalty is bool(review_steps)
+    assert model.config.had_weight_penalty is model.config.has_averaged_weights is bool(review_steps)
 
 
 @pytest.mark.parametrize(

@@ -126,13 +126,15 @@ def priors(bundle: DemoGenModel) -> list[str]:
 
 def _priors_of_models(bundle: DemoGenModel) -> list[str]:
     bootstrap, supports = bundle.bootstrap.config, bundle.support_settings
+    solvers = [model.config for model in (bundle.bootstrap, bundle.icl) if model is not None]
     reads = bootstrap.architecture == "reader"
     has_lexicon = reads or (bootstrap.architecture == "fast" and bootstrap.lexicon)
     used = {
         "runs": bundle.processor.max_run > 1,
         "loops": bundle.processor.max_loop > 1,
         "small states": bootstrap.started_on_small_states,
-        "weight penalty": bootstrap.had_weight_penalty,
+        "weight penalty": any(config.had_weight_penalty for config in solvers),
+        "averaged weights": any(config.has_averaged_weights for config in solvers),
         "patches": bootstrap.patch_values,
         "colour apart from outline": reads and bootstrap.patch_values and bootstrap.splits_patches,
         "shape apart from size": reads and bootstrap.splits_patches and bootstrap.scales_patches,
@@ -157,7 +159,6 @@ def _priors_of_models(bundle: DemoGenModel) -> list[str]:
             "sure supports": bundle.config.strategy.startswith("demogen") and supports.min_probability > 0,
             "positions in parts": not is_fast and bundle.icl.config.counts_in_parts,
             "warm start": bundle.icl.config.started_as_bootstrap,
-            "weight penalty": bootstrap.had_weight_penalty or bundle.icl.config.had_weight_penalty,
             "equivariance": is_fast,
             "alignment": is_fast,
             "counting": is_fast and bundle.icl.config.counting,
