@@ -1,4 +1,4 @@
-"""More updates for a trained model, half of them on the training examples that it is still unsure of.
+"""Updates in which half of each batch is training examples that the model is still unsure of.
 
 A plain Transformer learns rare cases last, and an ordinary batch has too few of them.
 """
