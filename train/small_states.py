@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from demogen.train.batches import Blocks, Shuffled
+from demogen.train.hard_examples import half_hard_rows
 from demogen.train.loop import BatchMaker, Curve, Stage, followed_by, train
-from demogen.train.review import go_over
 from demogen.train.settings import BootstrapTraining
 from modeling_demogen.episodes import Episode
 from modeling_demogen.seq2seq import Seq2SeqModel
@@ -43,8 +44,27 @@ def start_on_small_states(
         rows = np.random.default_rng([stage.seed, number]).permutation(len(small))
         drawn = [small[row] for row in rows[: steps * settings.batch_size]]
         own = replace(stage, checkpoint=f"small-{number}-{stage.checkpoint}")
-        curve = followed_by(curve, go_over(model, drawn, dev, one_round, own))
+        curve = followed_by(curve, _train_on_hard(model, drawn, dev, one_round, own))
     return curve, (OPENING_ROUNDS + SMALL_ROUNDS) * steps
+
+
+def _train_on_hard(
+    model: Seq2SeqModel,
+    examples: Sequence[Episode],
+    dev: Sequence[Episode],
+    settings: BootstrapTraining,
+    stage: Stage,
+) -> Curve:
+    """`stage` needs a checkpoint of its own: a resumed run finds the same examples from the one before."""
+    rows = half_hard_rows(model, examples, settings.steps * settings.batch_size, stage)
+    packed = replace(settings, packed=True)
+    blocks = Blocks(
+        lambda block: [examples[row] for row in rows[block]],
+        len(rows),
+        packed,
+        lambda block: Shuffled(block, packed, stage.seed),
+    )
+    return train(model, blocks.batch, dev, packed, stage)
 
 
 def smallest_states(examples: Sequence[Episode]) -> list[Episode]:

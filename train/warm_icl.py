@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from demogen.train.batches import EXAMPLES_IN_MEMORY, Blocks, Shuffled
+from demogen.train.hard_examples import half_hard_rows
 from demogen.train.loop import CHECKPOINT, BatchMaker, Stage, train
 from demogen.train.packed import Batch
-from demogen.train.review import rows_to_review
 from demogen.train.settings import InContextTraining
 from modeling_demogen import BootstrapModel, InContextModel
 from modeling_demogen.compose_in_context import context_length
@@ -64,7 +64,7 @@ def with_review(
         return make_batch
     every = settings.review_after + 1
     count = max(1, settings.steps // every) * LARGER * settings.batch_size
-    rows = rows_to_review(model, examples, count, stage)
+    rows = half_hard_rows(model, examples, count, stage)
     make_review = _batches_alone(model, [examples[row] for row in rows], settings, stage)
 
     def mixed(step: int, random: np.random.Generator) -> Batch:

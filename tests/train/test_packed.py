@@ -13,7 +13,7 @@ from demogen.datasets_scripts.storage import finish_dataset, open_dataset, write
 from demogen.datasets_scripts.storage.sampling import sample_episodes
 from demogen.datasets_scripts.storage.vocabulary import learn_processor
 from demogen.recipe.presets import paper_small
-from demogen.train import batches, loop, review
+from demogen.train import batches, hard_examples, loop
 from demogen.train.batches import Blocks, Shuffled, Update
 from demogen.train.bootstrap import train_bootstrap
 from demogen.train.generator import Balanced, train_generator
@@ -298,10 +298,10 @@ def test_trained_weights_skip_the_small_states(small_gscan, processor, tmp_path)
     assert start_on_small_states(None, None, examples, [], paper_small().bootstrap, stage) == ([], 0)
 
 
-def test_a_review_rates_each_example_by_its_whole_answer(small_gscan, processor):
+def test_how_hard_an_example_is_goes_by_its_whole_answer(small_gscan, processor):
     model = random_model("bootstrap", processor, architecture="paper").double()
     examples = sample_episodes(small_gscan, "train", 12, 0, processor.encode)
-    assert np.log(review.answer_chances(model, examples)) == pytest.approx(
+    assert np.log(hard_examples.answer_chances(model, examples)) == pytest.approx(
         np.log(probabilities(model, examples)), abs=1e-3
     )
 
