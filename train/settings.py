@@ -70,7 +70,7 @@ class BootstrapTraining(ActionTraining):
     review_steps: int = bounded(0, 0)
     """Further updates at the peak rate, with a weight penalty in place of decay, and averaged weights."""
     review_penalty: float = bounded(0.0, 0)
-    """That penalty. It works against "this kind of entity is never the target"."""
+    """That penalty. It works against learning each pair of words apart, which fails on a new pair."""
     reader_restarts: int = bounded(0, 0)
     """Reader: for pictures or relations, train up to this many more, until one solves dev."""
     nesting_steps: int = bounded(0, 0)
