@@ -170,10 +170,13 @@ class Attention(nn.Module):
     extra values. The fused kernel cannot do the second, so it is only for attention without them.
     """
 
-    def __init__(self, config: Seq2SeqConfig, pair_features: int = 0, is_rotary: bool = False) -> None:
+    def __init__(
+        self, config: Seq2SeqConfig, pair_features: int = 0, is_rotary: bool = False, noise: float = 0.0
+    ) -> None:
         super().__init__()
         width, bias = config.hidden_size, config.linear_bias
         self.config, self.heads, self.is_rotary = config, config.num_attention_heads, is_rotary
+        self.noise = noise
         self.listeners: list[Callable[[Tensor], None]] = []  # each is given the attention weights
         self.query = nn.Linear(width, width, bias)
         self.key = nn.Linear(width, width, bias)
@@ -198,6 +201,10 @@ class Attention(nn.Module):
         queries = self.split_heads(self.query(hidden))
         if self.is_rotary:
             queries, keys = rotate(queries, keys.shape[2] - queries.shape[2]), rotate(keys, 0)
+        if self.training and self.noise:
+            # One draw serves the whole batch. Each example still gets independent noise on every score.
+            noise = hidden.new_empty(1, self.heads, hidden.shape[1], keys.shape[2])
+            bias = noise.uniform_(-self.noise, self.noise) + (0 if bias is None else bias)
         # On a CPU, the fused kernel's gradient is ten times slower in half precision.
         is_slow = hidden.shape[1] < FUSED_FROM or (queries.requires_grad and queries.dtype != torch.float32)
         kernel = self.config._attn_implementation or ("eager" if hidden.is_cpu and is_slow else "sdpa")
@@ -291,7 +298,7 @@ class EncoderLayer(Layer):
     def __init__(self, config: Seq2SeqConfig, pair_features: int = 0) -> None:
         super().__init__()
         self.residual = Residual(config)
-        self.attention = Attention(config, pair_features, config.is_rotary)
+        self.attention = Attention(config, pair_features, config.is_rotary, config.attention_noise)
         self.feed_forward = FeedForward(config)
 
     def forward(

@@ -224,7 +224,7 @@ class CrossLayer(Layer):
         super().__init__()
         self.residual = Residual(config)
         self.source_norm = final_norm(config)
-        self.attention = Attention(config)
+        self.attention = Attention(config, noise=config.attention_noise)
         self.feed_forward = FeedForward(config)
 
     def forward(self, hidden: Tensor, source: Tensor, source_mask: Tensor) -> Tensor:

@@ -187,3 +187,26 @@ def test_the_paper_presets_have_the_papers_sizes(preset, kind, millions, gscan_p
     with torch.device("meta"):
         model = model_class(config_class(**settings, **gscan_processor.model_sizes()))
     assert model.num_parameters() / 1e6 == pytest.approx(millions, abs=0.2)
+
+
+@torch.no_grad()
+def test_attention_noise_changes_no_answer(named, model, gscan_processor, episodes):
+    kind, settings = named
+    noisy = random_model(kind, gscan_processor, **settings, attention_noise=3.5)
+    batch = collate(episodes)
+    assert torch.equal(noisy(**batch).logits, model(**batch).logits)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("kernel", ["eager", "sdpa"])
+def test_attention_noise_keeps_within_its_bound_and_off_padding(gscan_processor, episodes_of, kernel):
+    model = random_model("bootstrap", gscan_processor, architecture="paper", attention_noise=2.0)
+    model.config._attn_implementation = kernel
+    batch = inputs(episodes_of("bootstrap"))
+    calm = model.encoder(**batch, output_attentions=True)
+    noisy = model.train().encoder(**batch, output_attentions=True).attentions[0]
+    is_token = calm.mask[:, None, None].expand_as(noisy)
+    assert not is_token.all() and not noisy[~is_token].any()
+    # The softmax takes one number from all the scores of a row, so two may move apart by twice the bound.
+    moved = (noisy / calm.attentions[0]).log()[is_token]
+    assert 1.0 < moved.abs().max() < 4.01

@@ -135,6 +135,7 @@ def _priors_of_models(bundle: DemoGenModel) -> list[str]:
         "small states": bootstrap.started_on_small_states,
         "weight penalty": any(config.had_weight_penalty for config in solvers),
         "averaged weights": any(config.has_averaged_weights for config in solvers),
+        "attention noise": any(config.attention_noise for config in solvers),
         "patches": bootstrap.patch_values,
         "colour apart from outline": reads and bootstrap.patch_values and bootstrap.splits_patches,
         "shape apart from size": reads and bootstrap.splits_patches and bootstrap.scales_patches,

@@ -20,10 +20,10 @@ Ignored = tuple[str, Iterable[str]]
 _SAMPLING = ("samples", "temperature", "corruption", "max_span", "deletion_rate", "single_edits")
 # For each choice, the settings that it reads, of those that some other choice does not.
 _BOOTSTRAP_READS = {
-    "fast": {"encoder_layers", "lexicon", "moving_frame"},
+    "fast": {"encoder_layers", "attention_noise", "lexicon", "moving_frame"},
     "reader": {"moving_frame", "reader_size", "splits_patches", "scales_patches"},
     **{
-        name: {"encoder_layers", "factored_runs"}
+        name: {"encoder_layers", "attention_noise", "factored_runs"}
         for name in ("paper", "vilbert", "roformer", "universal", "perceiver")
     },
 }
@@ -149,6 +149,8 @@ def _in_supports(name: str, supports: SupportSettings) -> Iterator[Ignored]:
 def _in_context(settings: Settings) -> Iterator[Ignored]:
     architecture = settings.icl.model.architecture
     yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
+    if architecture != "paper" and not settings.icl.model.sees_query:
+        yield "an in-context model with no attention in its encoder", ["icl.model.attention_noise"]
     if not can_be_packed(settings.icl, settings.supports.draft):
         names = ["icl.packed", *_OF_PACKED]
         yield "in-context training that is not the paper's, which is never packed", names

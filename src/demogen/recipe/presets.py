@@ -187,7 +187,7 @@ def paper_small() -> Settings:
         max_loop=4,
         limit=1000,
         bootstrap=BootstrapTraining(
-            model=BootstrapSettings(architecture="paper", factored_runs=True),
+            model=BootstrapSettings(architecture="paper", factored_runs=True, attention_noise=3.5),
             steps=10_000,
             small_share=0.4,
             review_steps=3000,

@@ -25,7 +25,7 @@ from modeling_demogen.seq2seq import Seq2SeqModel
 from modeling_demogen.usage import EDGE
 
 # Settings of a model that may change without changing what its weights mean.
-_FREE = ("dropout", "layer_dropout", "initializer_range", "max_context", "hides_entities")
+_FREE = ("dropout", "layer_dropout", "attention_noise", "initializer_range", "max_context", "hides_entities")
 
 
 class StartingPoint:
