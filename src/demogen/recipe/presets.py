@@ -217,6 +217,7 @@ def paper_small() -> Settings:
                 decoder_layers=3,
                 factored_runs=True,
                 positions="parts",
+                attention_noise=3.5,
             ),
             steps=5400,
             warm_steps=1500,
