@@ -12,7 +12,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from experiments_of_paper import ablations, analyses, baselines, claims, compare, paper_small, veto
+from experiments_of_paper import (
+    ablations,
+    analyses,
+    baselines,
+    claims,
+    compare,
+    paper_small,
+    veto,
+    without_noise,
+)
 from measure import ROOT, measure, measure_command, read, record
 from recorded_runs import (
     FRESH_SEEDS,
@@ -257,6 +266,7 @@ _IN_ORDER = (
     compare,
     ablations,
     paper_small,
+    without_noise,
     baselines,
     claims,
     analyses,

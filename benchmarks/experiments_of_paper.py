@@ -99,6 +99,13 @@ def paper_small(arguments: list[str]) -> None:
             run_and_record(f"paper-small-seeds/seed-{seed}", *options, "--seed", seed)
 
 
+def without_noise(arguments: list[str]) -> None:
+    """`paper-small` less the prior "attention noise"."""
+    options = ["--preset", "paper-small", "--mixed-precision", PRECISION, "--bootstrap.model.attention-noise"]
+    for seed in arguments or SEEDS:
+        run_and_record(f"paper-small-without-noise/seed-{seed}", *options, 0, "--seed", seed)
+
+
 def baselines(arguments: list[str]) -> None:
     """The paper's other architectures, at the size and on the schedule of `paper-small`'s bootstrap."""
     for name, seed in names_and_seeds(arguments, BASELINES, [SEED]):

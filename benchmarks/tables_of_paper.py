@@ -96,6 +96,16 @@ def paper_small() -> list[Row]:
 
 
 @table
+def without_noise() -> list[Row]:
+    runs = several("paper-small-without-noise/*")
+    return [
+        ["Without attention noise", *titles(A_TO_H)],
+        ["**mean**", *means(runs, A_TO_H)],
+        *([f"seed {run['seed']}", *means([run], A_TO_H)] for run in runs),
+    ]
+
+
+@table
 def claims() -> list[Row]:
     def row(label: str, system: str, splits: Results | None, updates: object) -> Row:
         ours = [with_interval(splits[split]) if splits else "not run" for split in A_AND_H]

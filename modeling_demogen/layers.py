@@ -170,13 +170,10 @@ class Attention(nn.Module):
     extra values. The fused kernel cannot do the second, so it is only for attention without them.
     """
 
-    def __init__(
-        self, config: Seq2SeqConfig, pair_features: int = 0, is_rotary: bool = False, noise: float = 0.0
-    ) -> None:
+    def __init__(self, config: Seq2SeqConfig, pair_features: int = 0, is_rotary: bool = False) -> None:
         super().__init__()
         width, bias = config.hidden_size, config.linear_bias
         self.config, self.heads, self.is_rotary = config, config.num_attention_heads, is_rotary
-        self.noise = noise
         self.listeners: list[Callable[[Tensor], None]] = []  # each is given the attention weights
         self.query = nn.Linear(width, width, bias)
         self.key = nn.Linear(width, width, bias)
@@ -201,10 +198,6 @@ class Attention(nn.Module):
         queries = self.split_heads(self.query(hidden))
         if self.is_rotary:
             queries, keys = rotate(queries, keys.shape[2] - queries.shape[2]), rotate(keys, 0)
-        if self.training and self.noise:
-            # One draw serves the whole batch. Each example still gets independent noise on every score.
-            noise = hidden.new_empty(1, self.heads, hidden.shape[1], keys.shape[2])
-            bias = noise.uniform_(-self.noise, self.noise) + (0 if bias is None else bias)
         # On a CPU, the fused kernel's gradient is ten times slower in half precision.
         is_slow = hidden.shape[1] < FUSED_FROM or (queries.requires_grad and queries.dtype != torch.float32)
         kernel = self.config._attn_implementation or ("eager" if hidden.is_cpu and is_slow else "sdpa")
@@ -298,7 +291,7 @@ class EncoderLayer(Layer):
     def __init__(self, config: Seq2SeqConfig, pair_features: int = 0) -> None:
         super().__init__()
         self.residual = Residual(config)
-        self.attention = Attention(config, pair_features, config.is_rotary, config.attention_noise)
+        self.attention = Attention(config, pair_features, config.is_rotary)
         self.feed_forward = FeedForward(config)
 
     def forward(
@@ -330,6 +323,7 @@ class Stack(nn.Module):
 class EncoderStack(Stack):
     def __init__(self, config: Seq2SeqConfig, pair_features: int = 0) -> None:
         super().__init__(config, config.encoder_layers, lambda: EncoderLayer(config, pair_features))
+        self.heads, self.noise = config.num_attention_heads, config.attention_noise
 
     def forward(
         self, hidden: Tensor, mask: Tensor, pairs: Tensor | None = None, context: Tensor | None = None
@@ -337,12 +331,23 @@ class EncoderStack(Stack):
         return self.with_bias(hidden, mask_bias(mask), pairs, context)
 
     def with_bias(
-        self, hidden: Tensor, bias: Tensor, pairs: Tensor | None = None, context: Tensor | None = None
+        self,
+        hidden: Tensor,
+        bias: Tensor,
+        pairs: Tensor | None = None,
+        context: Tensor | None = None,
+        takes_noise: bool = True,
     ) -> Tensor:
         """`bias` broadcasts to (B, H, Q, K)."""
+        is_noisy = self.training and self.noise and takes_noise
         for _, layer in self.passes():
-            hidden = layer(hidden, bias, pairs, context)
+            hidden = layer(hidden, self._with_noise(bias, hidden) if is_noisy else bias, pairs, context)
         return self.norm(hidden)
+
+    def _with_noise(self, bias: Tensor, hidden: Tensor) -> Tensor:
+        """One draw serves the whole batch. Each example still gets independent noise on every score."""
+        noise = hidden.new_empty(1, self.heads, hidden.shape[1], bias.shape[-1])
+        return noise.uniform_(-self.noise, self.noise) + bias
 
 
 class DecoderLayer(Layer):

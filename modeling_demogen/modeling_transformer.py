@@ -185,7 +185,9 @@ class SequenceEncoder(Encoder):
             bias = self._local_bias(owners[order], mask)
         else:
             hidden, bias = add_positions(hidden), mask_bias(mask)
-        return Memory(last_hidden_state=self.stack.with_bias(self.input_norm(hidden), bias), mask=mask)
+        # Noise would blur the supports, and the model would learn to answer without them.
+        hidden = self.stack.with_bias(self.input_norm(hidden), bias, takes_noise=support_input_ids is None)
+        return Memory(last_hidden_state=hidden, mask=mask)
 
     def _local_bias(self, owners: Tensor, mask: Tensor) -> Tensor:
         """(B, H, K, K). Positions that restart do not show which words go with which actions; this does."""
@@ -224,7 +226,7 @@ class CrossLayer(Layer):
         super().__init__()
         self.residual = Residual(config)
         self.source_norm = final_norm(config)
-        self.attention = Attention(config, noise=config.attention_noise)
+        self.attention = Attention(config)
         self.feed_forward = FeedForward(config)
 
     def forward(self, hidden: Tensor, source: Tensor, source_mask: Tensor) -> Tensor:
