@@ -210,3 +210,12 @@ def test_attention_noise_keeps_within_its_bound_and_off_padding(gscan_processor,
     # The softmax takes one number from all the scores of a row, so two may move apart by twice the bound.
     moved = (noisy / calm.attentions[0]).log()[is_token]
     assert 1.0 < moved.abs().max() < 4.01
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("has_supports", [False, True])
+def test_attention_noise_spares_a_batch_with_supports(gscan_processor, episodes_of, has_supports):
+    model = random_model("icl", gscan_processor, architecture="paper", attention_noise=2.0)
+    batch = collate([one if has_supports else replace(one, supports=()) for one in episodes_of("icl")])
+    calm = model(**batch).logits
+    assert torch.allclose(model.train()(**batch).logits, calm, atol=1e-4) is has_supports

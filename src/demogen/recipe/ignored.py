@@ -24,8 +24,9 @@ _BOOTSTRAP_READS = {
     "reader": {"moving_frame", "reader_size", "splits_patches", "scales_patches"},
     **{
         name: {"encoder_layers", "attention_noise", "factored_runs"}
-        for name in ("paper", "vilbert", "roformer", "universal", "perceiver")
+        for name in ("paper", "roformer", "universal", "perceiver")
     },
+    "vilbert": {"encoder_layers", "factored_runs"},
 }
 _OF_CONTEXTS = ("thin_share", "copy_share", "permute_words", "model.support_states")
 _ICL_READS = {
@@ -149,8 +150,8 @@ def _in_supports(name: str, supports: SupportSettings) -> Iterator[Ignored]:
 def _in_context(settings: Settings) -> Iterator[Ignored]:
     architecture = settings.icl.model.architecture
     yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
-    if architecture != "paper" and not settings.icl.model.sees_query:
-        yield "an in-context model with no attention in its encoder", ["icl.model.attention_noise"]
+    if not (settings.icl.warm_steps if architecture == "paper" else settings.icl.model.sees_query):
+        yield "an in-context model that never reads a query alone", ["icl.model.attention_noise"]
     if not can_be_packed(settings.icl, settings.supports.draft):
         names = ["icl.packed", *_OF_PACKED]
         yield "in-context training that is not the paper's, which is never packed", names
