@@ -20,7 +20,7 @@ from experiments_of_paper import (
     compare,
     paper_small,
     veto,
-    without_noise,
+    with_noise,
 )
 from measure import ROOT, measure, measure_command, read, record
 from recorded_runs import (
@@ -266,7 +266,7 @@ _IN_ORDER = (
     compare,
     ablations,
     paper_small,
-    without_noise,
+    with_noise,
     baselines,
     claims,
     analyses,

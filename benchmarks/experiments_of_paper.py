@@ -25,6 +25,10 @@ COMPARED = {
     **{name: ["--system", name] for name in ABLATIONS},
 }
 BASELINES = ["vilbert", "roformer", "universal", "perceiver"]
+WITH_NOISE = [
+    *("--bootstrap.model.attention-noise=3.5", "--icl.model.attention-noise=3.5", "--icl.steps=4500"),
+    *("--icl.decay=linear", "--icl.averaged-share=0", "--icl.weight-penalty=0", "--icl.weight-decay=0.01"),
+]
 WITHOUT_PRIOR = {  # the default recipe, and its flags less one prior
     "nothing": [],
     "rewrites": ["--icl.no-rewrites"],
@@ -99,11 +103,11 @@ def paper_small(arguments: list[str]) -> None:
             run_and_record(f"paper-small-seeds/seed-{seed}", *options, "--seed", seed)
 
 
-def without_noise(arguments: list[str]) -> None:
-    """`paper-small` less the prior "attention noise"."""
-    options = ["--preset", "paper-small", "--mixed-precision", PRECISION, "--bootstrap.model.attention-noise"]
+def with_noise(arguments: list[str]) -> None:
+    """`paper-small` with the prior "attention noise", which gains on Splits B and C and loses on H."""
+    options = ["--preset", "paper-small", "--mixed-precision", PRECISION, *WITH_NOISE]
     for seed in arguments or SEEDS:
-        run_and_record(f"paper-small-without-noise/seed-{seed}", *options, 0, "--seed", seed)
+        run_and_record(f"paper-small-with-noise/seed-{seed}", *options, "--seed", seed)
 
 
 def baselines(arguments: list[str]) -> None:

@@ -96,10 +96,10 @@ def paper_small() -> list[Row]:
 
 
 @table
-def without_noise() -> list[Row]:
-    runs = several("paper-small-without-noise/*")
+def with_noise() -> list[Row]:
+    runs = several("paper-small-with-noise/*")
     return [
-        ["Without attention noise", *titles(A_TO_H)],
+        ["With attention noise", *titles(A_TO_H)],
         ["**mean**", *means(runs, A_TO_H)],
         *([f"seed {run['seed']}", *means([run], A_TO_H)] for run in runs),
     ]
