@@ -185,7 +185,7 @@ class SequenceEncoder(Encoder):
             bias = self._local_bias(owners[order], mask)
         else:
             hidden, bias = add_positions(hidden), mask_bias(mask)
-        # Noise would blur the supports, and the model would learn to answer without them.
+        # The noise is for reading a query. Among supports it would blur what the model has to copy.
         hidden = self.stack.with_bias(self.input_norm(hidden), bias, takes_noise=support_input_ids is None)
         return Memory(last_hidden_state=hidden, mask=mask)
 
