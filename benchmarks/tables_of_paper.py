@@ -97,12 +97,7 @@ def paper_small() -> list[Row]:
 
 @table
 def with_noise() -> list[Row]:
-    runs = several("paper-small-with-noise/*")
-    return [
-        ["With attention noise", *titles(A_TO_H)],
-        ["**mean**", *means(runs, A_TO_H)],
-        *([f"seed {run['seed']}", *means([run], A_TO_H)] for run in runs),
-    ]
+    return beside_the_paper(several("paper-small-with-noise/*"), "gscan")
 
 
 @table
