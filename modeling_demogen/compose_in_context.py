@@ -48,14 +48,15 @@ class InContextComposer(OnModels, Composer):
         return max(0, len(episode.supports) - self.owner.support_settings.draft) if episode else 0
 
     def _context(self, query: Query, draft: Draft, supports: Sequence[Record]) -> Episode | None:
-        """None where another solver takes words that this model lacks."""
+        """None where another solver takes words that this model lacks, or where it has nothing to go by."""
         with suppress(InputError):
             episode = self.episode(query)
             shown = [self.support_episode(query, support) for support in supports]
             if self.owner.support_settings.draft:
                 target = self.owner.processor.encode_actions(draft.actions[:MAX_ACTIONS])
                 shown.insert(0, replace(episode, target=target))
-            return fit_context(replace(episode, supports=tuple(shown)), self.owner.icl.config)
+            fitted = fit_context(replace(episode, supports=tuple(shown)), self.owner.icl.config)
+            return fitted if fitted.supports or not self.owner.icl.config.hides_state else None
         return None
 
 
@@ -68,6 +69,10 @@ def _markers(config: InContextConfig) -> int:
     return 0 if config.architecture == "paper" and config.counts_in_parts else MARKER_TOKENS
 
 
+def _query_tokens(episode: Episode, config: InContextConfig) -> int:
+    return _markers(config) + len(episode.words) + len(episode.entities) * (not config.hides_state)
+
+
 def context_tokens(support: Episode, config: InContextConfig) -> int:
     entities = len(support.entities) * config.support_states
     return _markers(config) + entities + len(support.words) + support.target_length
@@ -76,12 +81,12 @@ def context_tokens(support: Episode, config: InContextConfig) -> int:
 def context_length(episode: Episode, config: InContextConfig) -> int:
     """The tokens of the query and its supports."""
     supports = sum(context_tokens(support, config) for support in episode.supports)
-    return _markers(config) + len(episode.words) + len(episode.entities) + supports
+    return _query_tokens(episode, config) + supports
 
 
 def fit_context(episode: Episode, config: InContextConfig) -> Episode:
     """Drop whole supports from the end until the rest fit. The query and the target are never cut."""
-    room = config.max_context - _markers(config) - len(episode.words) - len(episode.entities)
+    room = config.max_context - _query_tokens(episode, config)
     for kept, support in enumerate(episode.supports):
         room -= context_tokens(support, config)
         if room < 0:

@@ -116,7 +116,9 @@ class InContextSettings(LayerSettings):
     support_states: bool = False
     """Show each support's state. Supports that come from other states need it."""
     sees_query: bool = False
-    """Fast model: also show the query's own words and state. The paper's model always sees them."""
+    """Fast model: also show the query's own words and state."""
+    query_state: bool = True
+    """Paper's model: show the query's state. Without it, the answer has to come from the supports."""
     edits: Literal["words", "manner"] = "words"
     """Fast model: know a support by the words that it changes, or by the change in the reader's manner."""
     counting: bool = True
@@ -218,7 +220,7 @@ class Seq2SeqConfig(VersionedConfig):
 
     attribute_map = {"num_hidden_layers": "decoder_layers"}
     settings_format = 2  # with a setting that release 0.1 would ignore
-    newest_format = 3  # with an agent that stops facing its referent, or with scaled patches
+    newest_format = 3  # with an agent that stops facing its referent, scaled patches, or a hidden state
 
     word_vocab_size: int = FIRST_ID + 1
     action_symbols: int = 1
@@ -247,7 +249,7 @@ class Seq2SeqConfig(VersionedConfig):
         is_new_reader = any(getattr(self, name, None) for name in of_readers)
         if self.max_loop > 1 or self.has_factored_runs or self.counts_in_parts or is_new_reader:
             self.format_version = self.settings_format
-        if getattr(self, "faces_referent", False) or getattr(self, "scales_patches", False):
+        if any(getattr(self, name, False) for name in ("faces_referent", "scales_patches", "hides_state")):
             self.format_version = self.newest_format
 
     @property
@@ -368,6 +370,10 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
     had_weight_penalty: bool = False
     has_averaged_weights: bool = False
     tie_word_embeddings: bool = True
+
+    @property
+    def hides_state(self) -> bool:
+        return self.architecture == "paper" and not self.query_state
 
 
 class DemoGenConfig(VersionedConfig):

@@ -331,15 +331,10 @@ class EncoderStack(Stack):
         return self.with_bias(hidden, mask_bias(mask), pairs, context)
 
     def with_bias(
-        self,
-        hidden: Tensor,
-        bias: Tensor,
-        pairs: Tensor | None = None,
-        context: Tensor | None = None,
-        takes_noise: bool = True,
+        self, hidden: Tensor, bias: Tensor, pairs: Tensor | None = None, context: Tensor | None = None
     ) -> Tensor:
         """`bias` broadcasts to (B, H, Q, K)."""
-        is_noisy = self.training and self.noise and takes_noise
+        is_noisy = self.training and self.noise
         for _, layer in self.passes():
             hidden = layer(hidden, self._with_noise(bias, hidden) if is_noisy else bias, pairs, context)
         return self.norm(hidden)

@@ -147,7 +147,7 @@ class SequenceEncoder(Encoder):
     def __init__(self, config: InContextConfig) -> None:
         super().__init__()
         self.support_states, self.heads = config.support_states, config.num_attention_heads
-        self.counts_in_parts = config.counts_in_parts
+        self.counts_in_parts, self.hides_state = config.counts_in_parts, config.hides_state
         self.markers = nn.Embedding(MARKERS, config.hidden_size)
         self.word_embedding = word_table(config, config.hidden_size)
         self.action_embedding = _action_embedding(config)
@@ -167,7 +167,8 @@ class SequenceEncoder(Encoder):
     ) -> Memory:
         """No episode may have more than `context_length` tokens. The default is to count them."""
         no_actions = input_ids[:, None, :0]
-        tokens, mask = self._lay_out(entities[:, None], input_ids[:, None], no_actions, first_marker=3)
+        state = torch.zeros_like(entities[:, :1]) if self.hides_state else entities
+        tokens, mask = self._lay_out(state[:, None], input_ids[:, None], no_actions, first_marker=3)
         owners = mask.new_zeros(mask.shape[1], dtype=torch.long)  # the query is 0, and supports count from 1
         if support_input_ids is not None and support_action_ids is not None:
             if support_entities is None:
@@ -185,9 +186,7 @@ class SequenceEncoder(Encoder):
             bias = self._local_bias(owners[order], mask)
         else:
             hidden, bias = add_positions(hidden), mask_bias(mask)
-        # The noise is for reading a query. Among supports it would blur what the model has to copy.
-        hidden = self.stack.with_bias(self.input_norm(hidden), bias, takes_noise=support_input_ids is None)
-        return Memory(last_hidden_state=hidden, mask=mask)
+        return Memory(last_hidden_state=self.stack.with_bias(self.input_norm(hidden), bias), mask=mask)
 
     def _local_bias(self, owners: Tensor, mask: Tensor) -> Tensor:
         """(B, H, K, K). Positions that restart do not show which words go with which actions; this does."""

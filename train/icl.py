@@ -23,11 +23,11 @@ from demogen.train.augment import (
     thin_supports,
 )
 from demogen.train.batches import BatchOrder, BlockBatches, Blocks, Shuffled, Update
-from demogen.train.loop import DEV_EXAMPLES, BatchMaker, Curve, Stage, output_limit, train
+from demogen.train.loop import DEV_EXAMPLES, Curve, Stage, output_limit, train
 from demogen.train.packed import PackedBatch, looked_up
 from demogen.train.script import launch
 from demogen.train.settings import InContextTraining
-from demogen.train.warm_icl import examples_alone, warm_up, with_review
+from demogen.train.warm_icl import examples_alone, warm_up
 from modeling_demogen import BootstrapModel, DemoGenProcessor, InContextConfig, InContextModel, InputError
 from modeling_demogen.compose_in_context import (
     compose,
@@ -93,14 +93,12 @@ def train_icl(
         # Every other dev draft is spoiled: with true drafts alone, a model that only copies would score well.
         random = np.random.default_rng(stage.seed)
         dev = [spoil_draft(episode, config, random) if i % 2 else episode for i, episode in enumerate(dev)]
-    make_batch: BatchMaker = blocks.batch
     if settings.warm_steps and settings.packed and bootstrap is not None and stage.initialize is None:
         alone = sample_episodes(
             data or supports, "train", examples_alone(settings), stage.seed, processor.encode
         )
         warm_up(model, bootstrap, alone, dev[:DEV_EXAMPLES], settings, stage)
-        make_batch = with_review(make_batch, model, alone, settings, stage)
-    curve = train(model, make_batch, dev[:DEV_EXAMPLES], settings, stage)
+    curve = train(model, blocks.batch, dev[:DEV_EXAMPLES], settings, stage)
     if has_drafts:
         model.config.veto_limit = choose_veto_limit(model, dev)
     return model, curve

@@ -99,8 +99,6 @@ class InContextTraining(ActionTraining):
     """Rename the words too, as an earlier version of the paper did."""
     warm_steps: int = bounded(0, 0)
     """Packed: start from the bootstrap's weights, and first take this many updates with no supports."""
-    review_after: int = bounded(0, 0)
-    """With a warm start: after this many updates with supports comes one without, on hard examples."""
     plain_share: float = bounded(0.0, 0, 1)
     """Packed: share of the episodes that keep their actions' names, so that a warm start is not lost."""
     short_share: float = bounded(0.0, 0, 1)

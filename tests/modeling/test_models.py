@@ -213,9 +213,9 @@ def test_attention_noise_keeps_within_its_bound_and_off_padding(gscan_processor,
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("has_supports", [False, True])
-def test_attention_noise_spares_a_batch_with_supports(gscan_processor, episodes_of, has_supports):
-    model = random_model("icl", gscan_processor, architecture="paper", attention_noise=2.0)
-    batch = collate([one if has_supports else replace(one, supports=()) for one in episodes_of("icl")])
-    calm = model(**batch).logits
-    assert torch.allclose(model.train()(**batch).logits, calm, atol=1e-4) is has_supports
+@pytest.mark.parametrize("query_state", [False, True])
+def test_a_hidden_state_has_no_effect_on_the_answer(gscan_processor, episodes_of, query_state):
+    model = random_model("icl", gscan_processor, architecture="paper", query_state=query_state)
+    batch = collate(episodes_of("icl"))
+    elsewhere = batch | {"entities": batch["entities"].roll(1, 0)}
+    assert torch.allclose(model(**batch).logits, model(**elsewhere).logits, atol=1e-4) is not query_state

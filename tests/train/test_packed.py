@@ -312,12 +312,10 @@ def test_only_cuda_is_trusted_to_copy_a_batch_in_the_background(monkeypatch, dev
     assert to_device(np.arange(3), torch.device(device)) is not waits
 
 
-def test_a_warm_start_takes_the_bootstraps_weights_and_shows_supports_later_and_between_reviews(
-    fit, monkeypatch, tmp_path
-):
+def test_a_warm_start_takes_the_bootstraps_weights_and_shows_supports_later(fit, monkeypatch, tmp_path):
     bootstrap, shown = fit("bootstrap", tmp_path / "bootstrap")[0], []
     after_batches(monkeypatch, lambda step, batch: shown.append(batch.shape.supports > 0))
     model, _ = fit("icl", tmp_path / "icl", bootstrap=bootstrap, warm_steps=2, learning_rate=0)
-    assert shown == [False] * 2 + [True, True, False] * 2
+    assert shown == [False] * 2 + [True] * 6
     assert model.config.started_as_bootstrap
     assert torch.equal(model.encoder.word_embedding.weight, bootstrap.encoder.word_embedding.weight)

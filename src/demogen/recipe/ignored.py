@@ -32,9 +32,15 @@ _OF_CONTEXTS = ("thin_share", "copy_share", "permute_words", "model.support_stat
 _ICL_READS = {
     "fast": {"model.sees_query", "model.edits", "model.counting", *_OF_CONTEXTS},
     "composer": {"model.counting", "made_up_share", "head_start", "rewrites"},
-    "paper": {"permute_actions", "model.factored_runs", "model.positions", *_OF_CONTEXTS},
+    "paper": {
+        "permute_actions",
+        "model.factored_runs",
+        "model.positions",
+        "model.query_state",
+        *_OF_CONTEXTS,
+    },
 }
-_OF_PACKED = ("icl.short_share", "icl.plain_share", "icl.warm_steps", "icl.review_after")
+_OF_PACKED = ("icl.short_share", "icl.plain_share", "icl.warm_steps")
 _CORRUPTION_READS = {"span": {"max_span"}, "random": {"deletion_rate"}}
 _RANKING_READS = {"nearest": {"surprise_margin"}}
 
@@ -107,8 +113,6 @@ def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
     yield from _in_context(settings)
     if not settings.icl.packed:
         yield "examples that are not packed", _OF_PACKED
-    if not settings.icl.warm_steps:
-        yield "an in-context model with no warm start", ["icl.review_after"]
 
 
 def _in_bootstrap(settings: Settings) -> Iterator[Ignored]:
@@ -150,8 +154,8 @@ def _in_supports(name: str, supports: SupportSettings) -> Iterator[Ignored]:
 def _in_context(settings: Settings) -> Iterator[Ignored]:
     architecture = settings.icl.model.architecture
     yield f"the in-context architecture {architecture}", _unread(_ICL_READS, architecture, "icl.")
-    if not (settings.icl.warm_steps if architecture == "paper" else settings.icl.model.sees_query):
-        yield "an in-context model that never reads a query alone", ["icl.model.attention_noise"]
+    if architecture != "paper" and not settings.icl.model.sees_query:
+        yield "an in-context model that does not see its query", ["icl.model.attention_noise"]
     if not can_be_packed(settings.icl, settings.supports.draft):
         names = ["icl.packed", *_OF_PACKED]
         yield "in-context training that is not the paper's, which is never packed", names

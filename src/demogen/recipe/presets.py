@@ -187,7 +187,7 @@ def paper_small() -> Settings:
         max_loop=4,
         limit=1000,
         bootstrap=BootstrapTraining(
-            model=BootstrapSettings(architecture="paper", factored_runs=True),
+            model=BootstrapSettings(architecture="paper", factored_runs=True, attention_noise=3.5),
             steps=10_000,
             small_share=0.4,
             review_steps=3000,
@@ -206,7 +206,7 @@ def paper_small() -> Settings:
             packed=True,
         ),
         supports=replace(
-            settings.supports, samples=96, deletion_rate=0.5, single_edits=True, min_probability=0.8
+            settings.supports, count=24, samples=96, deletion_rate=0.5, single_edits=True, min_probability=0.8
         ),
         icl=InContextTraining(
             model=InContextSettings(
@@ -217,17 +217,14 @@ def paper_small() -> Settings:
                 decoder_layers=3,
                 factored_runs=True,
                 positions="parts",
+                query_state=False,
             ),
-            steps=5400,
-            warm_steps=1500,
-            review_after=2,
-            plain_share=0.3,
+            steps=5000,
+            short_share=0.7,
             batch_size=32,
             examples=24_576,
-            learning_rate=0.003,
-            decay="none",
-            averaged_share=0.3,
-            weight_penalty=1e-4,
+            learning_rate=0.01,
+            weight_decay=0.1,
             copy_share=0,
             thin_share=0,
             packed=True,
