@@ -3,6 +3,7 @@
 python benchmarks/claims.py no-permuter [--seed N] [--steps N]
 
 All share that run's data, bootstrap and generator, and are scored on its samples of Splits A and H.
+As in the paper, the in-context model sees the query's state.
 The `warm-` claims compare generating with retrieving. The others start cold, with the paper's supports.
 """
 
@@ -41,10 +42,16 @@ WORK = ROOT / "runs" / "claims"
 SCORED = ("test_a", "test_h")
 STRATEGIES = {"no-ranking": "demogen-unfiltered", "warm-covr": "covr", "warm-gandr": "gandr"}
 FINE_TUNING = {"steps": 1500, "learning_rate": 0.001, "review_steps": 0, "examples": 72_000}
-PAPERS_SUPPORTS = {"samples": 256, "deletion_rate": 0.2, "single_edits": False, "min_probability": 0}
-DECAY_ALONE = {"decay": "linear", "averaged_share": 0, "weight_decay": 0.01, "weight_penalty": 0}
-COLD = {"warm_steps": 0, "plain_share": 0, "learning_rate": 0.01, "weight_decay": 0.1, "short_share": 0.6}
-WARM = {"review_after": 0, "steps": 1500, "examples": 12_288, "learning_rate": 0.002, "plain_share": 0.5}
+PAPERS_SUPPORTS = {
+    "count": 16,
+    "samples": 256,
+    "deletion_rate": 0.2,
+    "single_edits": False,
+    "min_probability": 0,
+}
+COLD = {"short_share": 0.6}
+WARM = {"warm_steps": 1500, "steps": 1500, "examples": 12_288, "plain_share": 0.5, "short_share": 0}
+WARM |= {"learning_rate": 0.002, "weight_decay": 0.01}
 WARM_SUPPORTS = {"count": 8}  # each retrieved one brings its state, which makes the context long
 RUNTIME = Runtime(mixed_precision=PRECISION)
 
@@ -101,7 +108,8 @@ def main() -> None:
     claim, settings, data = options.claim, settings_so_far(RUN), open_dataset(RUN / "data")
     seed = settings.seed if options.seed is None else options.seed
     is_warm = claim.startswith("warm-")
-    icl = replace(settings.icl, **DECAY_ALONE | (WARM if is_warm else COLD))
+    with_state = replace(settings.icl.model, query_state=True)
+    icl = replace(settings.icl, model=with_state, **(WARM if is_warm else COLD))
     icl = replace(icl, steps=options.steps or icl.steps, examples=options.queries or icl.examples)
     asked = WARM_SUPPORTS if is_warm else PAPERS_SUPPORTS
     processor, bootstrap = (

@@ -18,9 +18,9 @@ from experiments_of_paper import (
     baselines,
     claims,
     compare,
+    departures,
     paper_small,
     veto,
-    with_noise,
 )
 from measure import ROOT, measure, measure_command, read, record
 from recorded_runs import (
@@ -266,7 +266,7 @@ _IN_ORDER = (
     compare,
     ablations,
     paper_small,
-    with_noise,
+    departures,
     baselines,
     claims,
     analyses,

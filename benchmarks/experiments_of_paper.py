@@ -25,10 +25,10 @@ COMPARED = {
     **{name: ["--system", name] for name in ABLATIONS},
 }
 BASELINES = ["vilbert", "roformer", "universal", "perceiver"]
-WITH_NOISE = [
-    *("--bootstrap.model.attention-noise=3.5", "--icl.model.attention-noise=3.5", "--icl.steps=4500"),
-    *("--icl.decay=linear", "--icl.averaged-share=0", "--icl.weight-penalty=0", "--icl.weight-decay=0.01"),
-]
+WITHOUT_DEPARTURE = {  # `paper-small`, and its flags less one departure from the paper
+    "hidden-state": ["--icl.model.query-state"],
+    "attention-noise": ["--bootstrap.model.attention-noise", 0],
+}
 WITHOUT_PRIOR = {  # the default recipe, and its flags less one prior
     "nothing": [],
     "rewrites": ["--icl.no-rewrites"],
@@ -103,11 +103,13 @@ def paper_small(arguments: list[str]) -> None:
             run_and_record(f"paper-small-seeds/seed-{seed}", *options, "--seed", seed)
 
 
-def with_noise(arguments: list[str]) -> None:
-    """`paper-small` with the prior "attention noise", which gains on Splits B and C and loses on H."""
-    options = ["--preset", "paper-small", "--mixed-precision", PRECISION, *WITH_NOISE]
-    for seed in arguments or SEEDS:
-        run_and_record(f"paper-small-with-noise/seed-{seed}", *options, "--seed", seed)
+def departures(arguments: list[str]) -> None:
+    """`paper-small` less one departure. A stage that it does not touch is shared with that seed's run."""
+    for name, seed in names_and_seeds(arguments, WITHOUT_DEPARTURE, [SEED + 1]):
+        whole = PAPER if seed == SEED else RUNS / "paper-small-seeds" / f"seed-{seed}"
+        options = ["--preset", "paper-small", "--mixed-precision", PRECISION, "--seed", seed]
+        shared = ["--reuse", whole] if whole.exists() else []
+        run_and_record(f"departures/{name}/seed-{seed}", *options, *shared, *WITHOUT_DEPARTURE[name])
 
 
 def baselines(arguments: list[str]) -> None:

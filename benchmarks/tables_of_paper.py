@@ -1,6 +1,13 @@
 """The tables of the paper's own system, its baselines, strategies and analyses, and of our ablations."""
 
-from experiments_of_paper import ABLATIONS, BASELINES, COMPARED_SPLITS, STRATEGIES, WITHOUT_PRIOR
+from experiments_of_paper import (
+    ABLATIONS,
+    BASELINES,
+    COMPARED_SPLITS,
+    STRATEGIES,
+    WITHOUT_DEPARTURE,
+    WITHOUT_PRIOR,
+)
 from table_parts import (
     A_TO_H,
     Results,
@@ -96,8 +103,12 @@ def paper_small() -> list[Row]:
 
 
 @table
-def with_noise() -> list[Row]:
-    return beside_the_paper(several("paper-small-with-noise/*"), "gscan")
+def departures() -> list[Row]:
+    return [["Without", "Seed", *titles(A_TO_H)]] + [
+        [name.replace("-", " "), run["seed"], *means([run], A_TO_H)]
+        for name in WITHOUT_DEPARTURE
+        for run in several(f"departures/{name}/*")
+    ]
 
 
 @table

@@ -171,3 +171,12 @@ def test_a_support_that_the_solver_is_unsure_of_is_dropped():
 
     every = supports(0.0)
     assert [one for one in every if one["confidence"] >= 0.9] == supports(0.9) != every
+
+
+def test_a_model_that_sees_no_state_leaves_a_query_without_supports_to_the_solver():
+    bundle = DemoGenModel.from_pretrained(ROOT / "checkpoints" / "gscan-paper")
+    query = {"instruction": "push a circle", "state": STATE}
+    assert bundle.predict(query)["answered_by"] != "draft"
+    bundle.config.support_settings["count"] = 0
+    alone = bundle.predict(query)
+    assert (alone["supports"], alone["answered_by"], alone["actions"]) == ([], "draft", alone["draft"])

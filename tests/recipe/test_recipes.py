@@ -143,6 +143,20 @@ def test_what_a_flag_requires_follows_it_and_a_conflict_is_refused(plan):
         plan("--strategy", "covr", "--icl.model.no-sees-query")
 
 
+@pytest.mark.parametrize(
+    ("options", "shows_state"),
+    [
+        ([], False),
+        (["--strategy", "demogen-unfiltered"], False),
+        (["--strategy", "covr"], True),
+        (["--strategy", "random"], True),
+        (["--icl.warm-steps", 10], True),
+    ],
+)
+def test_the_state_is_hidden_only_where_generated_supports_stand_in_for_it(plan, options, shows_state):
+    assert plan("--preset", "paper-small", *options).settings.icl.model.query_state is shows_state
+
+
 def test_whether_actions_reach_entities_is_measured(facts, small_gscan, tmp_path):
     table = next(small_gscan.tables("train"))
     shuffled = table.set_column(table.schema.names.index("actions"), "actions", table["actions"][::-1])

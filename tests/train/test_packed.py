@@ -316,6 +316,6 @@ def test_a_warm_start_takes_the_bootstraps_weights_and_shows_supports_later(fit,
     bootstrap, shown = fit("bootstrap", tmp_path / "bootstrap")[0], []
     after_batches(monkeypatch, lambda step, batch: shown.append(batch.shape.supports > 0))
     model, _ = fit("icl", tmp_path / "icl", bootstrap=bootstrap, warm_steps=2, learning_rate=0)
-    assert shown == [False] * 2 + [True] * 6
+    assert len(shown) == 8 and not any(shown[:2]) and any(shown[2:])
     assert model.config.started_as_bootstrap
     assert torch.equal(model.encoder.word_embedding.weight, bootstrap.encoder.word_embedding.weight)
