@@ -26,8 +26,8 @@ COMPARED = {
 }
 BASELINES = ["vilbert", "roformer", "universal", "perceiver"]
 WITHOUT_DEPARTURE = {  # `paper-small`, and its flags less one departure from the paper
-    "hidden-state": ["--icl.model.query-state"],
-    "attention-noise": ["--bootstrap.model.attention-noise", 0],
+    "fallback": ["--supports.fallback-below", 0],
+    "hidden-state": ["--supports.fallback-below", 0, "--icl.model.query-state"],
 }
 WITHOUT_PRIOR = {  # the default recipe, and its flags less one prior
     "nothing": [],

@@ -37,6 +37,7 @@ class InContextComposer(OnModels, Composer):
             i: replace(episodes[i], target=np.array(found)) for i, found in written.items() if END in found
         }
         chances = dict(zip(ended, probabilities(model, [*ended.values()]), strict=True))
+        written = {i: found for i, found in written.items() if chances.get(i, 0.0) >= settings.fallback_below}
         decode = self.owner.processor.decode_actions
         return [
             [Vote(decode(written[i]), odds(chances.get(i, 0.0)), finished=i in ended)] if i in written else []
@@ -48,15 +49,14 @@ class InContextComposer(OnModels, Composer):
         return max(0, len(episode.supports) - self.owner.support_settings.draft) if episode else 0
 
     def _context(self, query: Query, draft: Draft, supports: Sequence[Record]) -> Episode | None:
-        """None where another solver takes words that this model lacks, or where it has nothing to go by."""
+        """None where another solver takes words that this model lacks."""
         with suppress(InputError):
             episode = self.episode(query)
             shown = [self.support_episode(query, support) for support in supports]
             if self.owner.support_settings.draft:
                 target = self.owner.processor.encode_actions(draft.actions[:MAX_ACTIONS])
                 shown.insert(0, replace(episode, target=target))
-            fitted = fit_context(replace(episode, supports=tuple(shown)), self.owner.icl.config)
-            return fitted if fitted.supports or not self.owner.icl.config.hides_state else None
+            return fit_context(replace(episode, supports=tuple(shown)), self.owner.icl.config)
         return None
 
 

@@ -158,6 +158,8 @@ class SupportSettings:
     """Also show the in-context model the bootstrap's own answer to the query."""
     veto: bool = True
     """Let the draft stand unless the in-context model finds a part of it very unlikely."""
+    fallback_below: float = bounded(0.0, 0, 1)
+    """Let the solver answer where the in-context model gives its own answer less probability than this."""
     gold_filter: bool = False
     """A leak, for measuring what it is worth: drop supports whose answer is the query's gold answer."""
 

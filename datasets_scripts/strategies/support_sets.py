@@ -29,6 +29,7 @@ from modeling_demogen import InputError, SupportSettings
 from modeling_demogen.decoding import solve
 
 QUERIES_IN_SHARD = 1024
+OF_ANSWERING = ("draft", "veto", "fallback_below")  # support settings that change no support
 _ADDED_COLUMNS = ("supports", "draft")
 _WORK = ".work"
 
@@ -47,7 +48,7 @@ def _made_with(resources: Resources, strategy: type[Strategy]) -> dict[str, str 
 
 def support_settings(settings: SupportSettings) -> dict[str, Any]:
     """Those that change a support set. It always holds the drafts, whether or not a run will show them."""
-    return {name: value for name, value in asdict(settings).items() if name not in ("draft", "veto")}
+    return {name: value for name, value in asdict(settings).items() if name not in OF_ANSWERING}
 
 
 def _settings(resources: Resources, strategy_name: str) -> dict[str, Any]:

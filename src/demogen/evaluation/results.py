@@ -160,6 +160,7 @@ def _priors_of_models(bundle: DemoGenModel) -> list[str]:
             "sure supports": bundle.config.strategy.startswith("demogen") and supports.min_probability > 0,
             "positions in parts": not is_fast and bundle.icl.config.counts_in_parts,
             "hidden state": bundle.icl.config.hides_state,
+            "fallback": supports.fallback_below > 0 and not composes,
             "warm start": bundle.icl.config.started_as_bootstrap,
             "equivariance": is_fast,
             "alignment": is_fast,

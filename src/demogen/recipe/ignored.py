@@ -7,6 +7,7 @@ from demogen.datasets_scripts.runtime.processes import say
 from demogen.datasets_scripts.strategies import find_strategy
 from demogen.datasets_scripts.strategies.generated import Generated
 from demogen.datasets_scripts.strategies.retrieved import Retrieved
+from demogen.datasets_scripts.strategies.support_sets import OF_ANSWERING
 from demogen.recipe.changes import Changes, by_name, flag
 from demogen.recipe.needs import models_needed, settings_read
 from demogen.recipe.presets import Settings
@@ -41,6 +42,7 @@ _ICL_READS = {
     },
 }
 _OF_PACKED = ("icl.short_share", "icl.plain_share", "icl.warm_steps")
+_OF_ANSWERING = [f"supports.{name}" for name in OF_ANSWERING]
 _CORRUPTION_READS = {"span": {"max_span"}, "random": {"deletion_rate"}}
 _RANKING_READS = {"nearest": {"surprise_margin"}}
 
@@ -65,7 +67,7 @@ def warn_of_run_flags(flags: Changes, settings: Settings, has_data: bool, has_su
 
 def warn_of_support_flags(flags: Changes, strategy: str, supports: SupportSettings) -> None:
     """The same for a support set that is written on its own."""
-    drafts = ("a support set, which is the same either way", ["supports.draft", "supports.veto"])
+    drafts = ("a support set, which is the same either way", _OF_ANSWERING)
     ignored = _by_setting([drafts, *_in_supports(strategy, supports)], Settings())
     _warn({flag(name, value): ignored[name] for name, value in flags.items() if name in ignored})
 
@@ -98,7 +100,7 @@ def _in_run(settings: Settings, has_data: bool) -> Iterator[Ignored]:
     models, read = models_needed(settings), settings_read(settings)
     if settings.method == "augmented":
         read += ["supports.", "retrieval.", "icl.examples"]
-        yield "the method augmented, which has no in-context model", ["supports.draft", "supports.veto"]
+        yield "the method augmented, which has no in-context model", _OF_ANSWERING
     read += [f"{name}." for name in models] + ["supports.", "retrieval."] * ("icl" in models)
     read += ["supports."] * ("generator" in models) + ["max_run", "max_loop", "target_first"] * bool(models)
     common = ("seed", "system", "method", "solver", "proposer", "composer", "pretrained", "teach", "limit")
@@ -160,7 +162,7 @@ def _in_context(settings: Settings) -> Iterator[Ignored]:
         names = ["icl.packed", *_OF_PACKED]
         yield "in-context training that is not the paper's, which is never packed", names
     if architecture == "composer":
-        yield "the composer, which never sees a draft", ["supports.veto"]
+        yield "the composer, which never sees a draft", ["supports.veto", "supports.fallback_below"]
     if (settings.strategy, settings.supports.ranking) == (
         "demogen",
         "analogy",

@@ -206,7 +206,13 @@ def paper_small() -> Settings:
             packed=True,
         ),
         supports=replace(
-            settings.supports, count=24, samples=96, deletion_rate=0.5, single_edits=True, min_probability=0.8
+            settings.supports,
+            count=24,
+            samples=96,
+            deletion_rate=0.5,
+            single_edits=True,
+            min_probability=0.8,
+            fallback_below=0.95,
         ),
         icl=InContextTraining(
             model=InContextSettings(
