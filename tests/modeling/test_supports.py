@@ -173,10 +173,12 @@ def test_a_support_that_the_solver_is_unsure_of_is_dropped():
     assert [one for one in every if one["confidence"] >= 0.9] == supports(0.9) != every
 
 
-def test_a_model_that_sees_no_state_leaves_a_query_without_supports_to_the_solver():
+def test_the_solver_answers_where_the_in_context_model_is_unsure():
     bundle = DemoGenModel.from_pretrained(ROOT / "checkpoints" / "gscan-paper")
     query = {"instruction": "push a circle", "state": STATE}
     assert bundle.predict(query)["answered_by"] != "draft"
-    bundle.config.support_settings["count"] = 0
+    bundle.config.support_settings["count"] = 0  # it sees no state, so it can only guess
     alone = bundle.predict(query)
-    assert (alone["supports"], alone["answered_by"], alone["actions"]) == ([], "draft", alone["draft"])
+    assert (alone["answered_by"], alone["actions"]) == ("draft", alone["draft"])
+    bundle.config.support_settings["fallback_below"] = 0
+    assert bundle.predict(query)["answered_by"] != "draft"

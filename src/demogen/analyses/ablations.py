@@ -16,12 +16,12 @@ PARTS = ("object", "verb", "adverb")
 
 
 def load_answerer(run: SavedRun, without_draft: bool) -> tuple[Answerer, bool]:
-    """The run's own bundle, and whether it will see the bootstrap's draft."""
+    """The run's own bundle, and whether the bootstrap's draft can reach its answers."""
     bundle = run.load_bundle()
     if bundle.icl is None:
         raise NoMeaningError.since("it needs an in-context model, and the bundle has none")
     if without_draft:
-        bundle.config.support_settings = bundle.config.support_settings | {"draft": False}
+        bundle.config.support_settings = bundle.config.support_settings | {"draft": False, "fallback_below": 0}
 
     def answer(queries: Sequence[Record], supports: Sequence[Sequence[Record]]) -> list[Record]:
         # These queries were answered once, so any unknown word in them was allowed.
@@ -29,7 +29,7 @@ def load_answerer(run: SavedRun, without_draft: bool) -> tuple[Answerer, bool]:
             [bundle.parse(each, allow_unknown_words=True) for each in queries], supports
         )
 
-    return answer, bundle.support_settings.draft
+    return answer, bundle.support_settings.draft or bundle.support_settings.fallback_below > 0
 
 
 def removal(queries: Sequence[Record], answer: Answerer) -> Measures:
