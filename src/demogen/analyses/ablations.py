@@ -21,7 +21,10 @@ def load_answerer(run: SavedRun, without_draft: bool) -> tuple[Answerer, bool]:
     if bundle.icl is None:
         raise NoMeaningError.since("it needs an in-context model, and the bundle has none")
     if without_draft:
-        bundle.config.support_settings = bundle.config.support_settings | {"draft": False, "fallback_below": 0}
+        bundle.config.support_settings = bundle.config.support_settings | {
+            "draft": False,
+            "fallback_below": 0,
+        }
 
     def answer(queries: Sequence[Record], supports: Sequence[Sequence[Record]]) -> list[Record]:
         # These queries were answered once, so any unknown word in them was allowed.
