@@ -108,7 +108,7 @@ def main() -> None:
     claim, settings, data = options.claim, settings_so_far(RUN), open_dataset(RUN / "data")
     seed = settings.seed if options.seed is None else options.seed
     is_warm = claim.startswith("warm-")
-    with_state = replace(settings.icl.model, query_state=True)
+    with_state = replace(settings.icl.model, hide_state=False)
     icl = replace(settings.icl, model=with_state, **(WARM if is_warm else COLD))
     icl = replace(icl, steps=options.steps or icl.steps, examples=options.queries or icl.examples)
     asked = WARM_SUPPORTS if is_warm else PAPERS_SUPPORTS

@@ -117,8 +117,8 @@ class InContextSettings(LayerSettings):
     """Show each support's state. Supports that come from other states need it."""
     sees_query: bool = False
     """Fast model: also show the query's own words and state."""
-    query_state: bool = True
-    """Paper's model: show the query's state. Without it, the answer has to come from the supports."""
+    hide_state: bool = False
+    """Paper's model: leave out the query's state, so that the answer has to come from the supports."""
     edits: Literal["words", "manner"] = "words"
     """Fast model: know a support by the words that it changes, or by the change in the reader's manner."""
     counting: bool = True
@@ -375,7 +375,7 @@ class InContextConfig(Seq2SeqConfig, InContextSettings):
 
     @property
     def hides_state(self) -> bool:
-        return self.architecture == "paper" and not self.query_state
+        return self.architecture == "paper" and self.hide_state
 
 
 class DemoGenConfig(VersionedConfig):

@@ -26,7 +26,7 @@ MODELS = {
     "paper icl": ("icl", PAPER),
     "paper icl, states": ("icl", PAPER | {"support_states": True}),
     "paper icl, small": ("icl", PAPER | {"factored_runs": True, "positions": "parts"}),
-    "paper icl, hidden state": ("icl", PAPER | {"positions": "parts", "query_state": False}),
+    "paper icl, hidden state": ("icl", PAPER | {"positions": "parts", "hide_state": True}),
 }
 # For slow tests: the first model of each architecture, without its variants.
 _FIRSTS = {(kind, own.get("architecture")): name for name, (kind, own) in reversed(MODELS.items())}

@@ -213,9 +213,9 @@ def test_attention_noise_keeps_within_its_bound_and_off_padding(gscan_processor,
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("query_state", [False, True])
-def test_a_hidden_state_has_no_effect_on_the_answer(gscan_processor, episodes_of, query_state):
-    model = random_model("icl", gscan_processor, architecture="paper", query_state=query_state)
+@pytest.mark.parametrize("hide_state", [False, True])
+def test_a_hidden_state_has_no_effect_on_the_answer(gscan_processor, episodes_of, hide_state):
+    model = random_model("icl", gscan_processor, architecture="paper", hide_state=hide_state)
     batch = collate(episodes_of("icl"))
     elsewhere = batch | {"entities": batch["entities"].roll(1, 0)}
-    assert torch.allclose(model(**batch).logits, model(**elsewhere).logits, atol=1e-4) is not query_state
+    assert torch.allclose(model(**batch).logits, model(**elsewhere).logits, atol=1e-4) is hide_state

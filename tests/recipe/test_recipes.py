@@ -154,7 +154,7 @@ def test_what_a_flag_requires_follows_it_and_a_conflict_is_refused(plan):
     ],
 )
 def test_the_state_is_hidden_only_where_generated_supports_stand_in_for_it(plan, options, shows_state):
-    assert plan("--preset", "paper-small", *options).settings.icl.model.query_state is shows_state
+    assert plan("--preset", "paper-small", *options).settings.icl.model.hide_state is not shows_state
 
 
 def test_whether_actions_reach_entities_is_measured(facts, small_gscan, tmp_path):

@@ -37,7 +37,7 @@ _ICL_READS = {
         "permute_actions",
         "model.factored_runs",
         "model.positions",
-        "model.query_state",
+        "model.hide_state",
         *_OF_CONTEXTS,
     },
 }

@@ -223,7 +223,7 @@ def paper_small() -> Settings:
                 decoder_layers=3,
                 factored_runs=True,
                 positions="parts",
-                query_state=False,
+                hide_state=True,
             ),
             steps=5000,
             short_share=0.7,

@@ -205,9 +205,9 @@ def _required(settings: Settings) -> dict[str, tuple[object, str]]:
         required |= dict.fromkeys(("icl.model.support_states", "icl.model.sees_query"), (True, reason))
     if settings.icl.model.architecture == "paper":
         if settings.icl.warm_steps:
-            required["icl.model.query_state"] = (True, "a warm start, which has no supports to go by")
+            required["icl.model.hide_state"] = (False, "a warm start, which has no supports to go by")
         if (kind := find_strategy(settings.strategy)).other_states or not kind.needs_generator:
-            required["icl.model.query_state"] = (True, f"{strategy}, whose supports may not hold the answer")
+            required["icl.model.hide_state"] = (False, f"{strategy}, whose supports may not hold the answer")
     if settings.strategy != "demogen" or settings.supports.ranking != "manner":
         source = ranking if settings.strategy == "demogen" else strategy
         required["icl.model.edits"] = ("words", f"{source}, whose supports differ in more than their manner")
