@@ -27,7 +27,8 @@ COMPARED = {
 BASELINES = ["vilbert", "roformer", "universal", "perceiver"]
 WITHOUT_DEPARTURE = {  # `paper-small`, and its flags less one departure from the paper
     "fallback": ["--supports.fallback-below", 0],
-    "hidden-state": ["--supports.fallback-below", 0, "--icl.model.query-state"],
+    "hidden-state": ["--supports.fallback-below", 0, "--icl.model.no-hide-state"],
+    "attention-noise": ["--bootstrap.model.attention-noise", 0],
 }
 WITHOUT_PRIOR = {  # the default recipe, and its flags less one prior
     "nothing": [],

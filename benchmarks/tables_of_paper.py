@@ -5,7 +5,6 @@ from experiments_of_paper import (
     BASELINES,
     COMPARED_SPLITS,
     STRATEGIES,
-    WITHOUT_DEPARTURE,
     WITHOUT_PRIOR,
 )
 from table_parts import (
@@ -104,10 +103,14 @@ def paper_small() -> list[Row]:
 
 @table
 def departures() -> list[Row]:
-    return [["Without", "Seed", *titles(A_TO_H)]] + [
-        [name.replace("-", " "), run["seed"], *means([run], A_TO_H)]
-        for name in WITHOUT_DEPARTURE
-        for run in several(f"departures/{name}/*")
+    def rows(label: str, name: str, score: str = "exact_match") -> list[Row]:
+        return [[label, run["seed"], *means([run], A_TO_H, score)] for run in several(f"departures/{name}/*")]
+
+    return [
+        ["Exact match", "Seed", *titles(A_TO_H)],
+        *rows("No fallback", "fallback"),
+        *rows("No fallback, state shown", "hidden-state"),
+        *rows("Bootstrap alone, no attention noise", "attention-noise", "bootstrap_exact_match"),
     ]
 
 
