@@ -170,7 +170,9 @@ def test_a_support_that_the_solver_is_unsure_of_is_dropped():
         return bundle.predict(query)["supports"]
 
     every = supports(0.0)
-    assert [one for one in every if one["confidence"] >= 0.9] == supports(0.9) != every
+    lowest, second = sorted(one["confidence"] for one in every)[:2]
+    least = (lowest + second) / 2
+    assert [one for one in every if one["confidence"] >= least] == supports(least) != every
 
 
 def test_the_solver_answers_where_the_in_context_model_is_unsure():

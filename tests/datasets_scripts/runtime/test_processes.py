@@ -67,6 +67,7 @@ def commands(data, bundle, out):
     run += ["--system", "no-reader"]  # the reader draws noise for each pass, so its losses follow the split
     packed = [*BRIEF[2:], "--preset", "paper-small", "--data", data, "--out", out / "packed"]
     packed += ["--bootstrap.review-steps", 2, "--bootstrap.optimizer", "adamw"]
+    packed += ["--bootstrap.model.attention-noise", 0]  # which each process draws for itself
     scored = ["evaluate", bundle, "--data", data, "--splits", "test_d"]
     return [
         ["train", "bootstrap", *run],
