@@ -63,8 +63,7 @@ class LayerSettings:
     """Chance that training skips a whole attention layer."""
     attention_noise: float = bounded(0.0, 0, 100)
     """Training moves each of the encoder's attention scores up or down by a random amount, at most this.
-    A head then cannot rest on a fine balance between two words, which a new pair of words would upset.
-    A batch with supports has none."""
+    A head then cannot rest on a fine balance between two words, which a new pair of words would upset."""
     initializer_range: float | None = bounded(None, 0)
     """Standard deviation of all initial weights. None scales by fan-in and starts each block at zero."""
 
